@@ -1,0 +1,1 @@
+"""The one graph type that every stage reads and writes."""
