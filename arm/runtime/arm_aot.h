@@ -1,0 +1,111 @@
+/* Runs a .pte or .bpte file from flash, in one arena. docs/runtime.md is the manual. */
+#ifndef ARM_RUNTIME_ARM_AOT_H_
+#define ARM_RUNTIME_ARM_AOT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ARM_AOT_ALIGNMENT 16 /* Of the file, the arena and the fast scratch buffer. */
+
+typedef enum {
+  ARM_AOT_OK = 0,
+  ARM_AOT_FOREIGN_FILE = 1,       /* Neither a .pte nor a .bpte. */
+  ARM_AOT_TRUNCATED = 2,          /* Something lies past the end of the file. */
+  ARM_AOT_CORRUPT = 3,            /* The file contradicts itself. */
+  ARM_AOT_WRONG_VERSION = 4,      /* Of the file's format or of a delegate's payload. */
+  ARM_AOT_WRONG_TARGET = 5,       /* Compiled for another core or another NPU. */
+  ARM_AOT_MISSING_KERNEL = 6,     /* `model.missing` names it. */
+  ARM_AOT_UNSUPPORTED = 7,        /* A valid file that needs the stock runtime. */
+  ARM_AOT_FILE_MISALIGNED = 8,
+  ARM_AOT_ARENA_MISALIGNED = 9,   /* Or the fast scratch buffer. */
+  ARM_AOT_ARENA_TOO_SMALL = 10,   /* `model.arena_needed` says how much it takes. */
+  ARM_AOT_FAST_SCRATCH_TOO_SMALL = 11,
+  ARM_AOT_BAD_ARGUMENT = 12,      /* No such input, output or test, or the model is not loaded. */
+  ARM_AOT_BAD_INPUT = 13,         /* A value that an operator cannot take, such as an index past its table. */
+  ARM_AOT_DEVICE_FAILED = 14,     /* The NPU's driver reported an error. */
+  ARM_AOT_SELF_TEST_FAILED = 15
+} arm_aot_status;
+
+/* The numbers are ExecuTorch's ScalarType. */
+typedef enum {
+  ARM_AOT_UINT8 = 0,
+  ARM_AOT_INT8 = 1,
+  ARM_AOT_INT16 = 2,
+  ARM_AOT_INT32 = 3,
+  ARM_AOT_INT64 = 4,
+  ARM_AOT_FLOAT16 = 5,
+  ARM_AOT_FLOAT32 = 6,
+  ARM_AOT_FLOAT64 = 7,
+  ARM_AOT_BOOL = 11
+} arm_aot_dtype;
+
+typedef struct {
+  void* data; /* In the arena, but for an output that is a constant. */
+  size_t bytes;
+  const int32_t* shape;
+  const uint8_t* dim_order; /* The axes, from outermost to innermost in memory. */
+  uint32_t rank;
+  uint32_t dtype; /* An arm_aot_dtype. */
+  float scale;    /* real = (integer - zero_point) * scale; 0 if it is not quantized. */
+  int32_t zero_point;
+} arm_aot_tensor;
+
+/* An operator, a delegate or one of a delegate's kernels. Only those that a config lists are linked. */
+typedef struct arm_aot_kernel arm_aot_kernel;
+
+/* Called when each step of the program ends, and before that when each layer of a delegate ends. */
+typedef void (*arm_aot_profiler)(void* user, uint32_t step, uint32_t layer);
+#define ARM_AOT_WHOLE_STEP 0xFFFFFFFFu /* As `layer`. */
+
+typedef struct {
+  const void* file;
+  size_t file_size;
+  void* arena;
+  size_t arena_size;
+  const arm_aot_kernel* const* kernels; /* Ends with NULL. */
+  void* fast_scratch;                   /* For an Ethos-U with dedicated SRAM. May be NULL otherwise. */
+  size_t fast_scratch_size;
+  arm_aot_profiler profiler; /* May be NULL. */
+  void* profiler_user;
+} arm_aot_config;
+
+typedef struct {
+  arm_aot_config config;
+  uint32_t input_count, output_count;
+  uint32_t test_count; /* In a .bpte. */
+  size_t arena_needed; /* Exact, unless the arena is too small even for the list of steps: then a lower bound. */
+  const char* missing; /* After ARM_AOT_MISSING_KERNEL. */
+  struct {
+    const uint8_t* program;
+    uint32_t program_size, plan, step_count, loaded;
+    uint8_t *planned, *scratch;
+  } internal;
+} arm_aot_model;
+
+/* Checks the whole file and puts the model in its first state. What `config` points to must outlive the model. */
+arm_aot_status arm_aot_load(arm_aot_model* model, const arm_aot_config* config);
+
+/* Inputs and outputs share memory with other tensors: write all inputs before each run, and read outputs first. */
+arm_aot_status arm_aot_input(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
+arm_aot_status arm_aot_output(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
+
+/* One inference. State carries over to the next. */
+arm_aot_status arm_aot_run(arm_aot_model* model);
+
+/* Back to the first state. */
+arm_aot_status arm_aot_reset(arm_aot_model* model);
+
+/* Runs a .bpte's tests in order from the first state, and ends in that state. Floats pass if
+ * |got - expected| <= atol + rtol * |expected|; all other types must be equal. */
+arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol);
+
+const char* arm_aot_status_text(arm_aot_status status);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
