@@ -1,0 +1,12 @@
+/* QEMU's mps2-an386: a Cortex-M4. */
+MEMORY {
+  CODE : ORIGIN = 0x00000000, LENGTH = 512K
+  DATA : ORIGIN = 0x00080000, LENGTH = 3584K
+  STACK : ORIGIN = 0x20000000, LENGTH = 512K
+  CONSTANTS : ORIGIN = 0x21000000, LENGTH = 16M
+}
+REGION_ALIAS("ARENA", CONSTANTS);
+
+__fpgaio = 0x40028000;
+__nanoseconds_per_tick = 40;
+__ticks_per_centisecond = 250000;
