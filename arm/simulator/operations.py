@@ -1,0 +1,275 @@
+"""Convolution, pooling and elementwise operations, each on whole feature maps."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from arm.simulator.commands import Config
+from arm.simulator.errors import SimulationError
+from arm.simulator.memory import Memory
+from arm.simulator.registers import FeatureMap, Registers
+from arm.simulator.scaling import DOUBLE, magnitude, scale
+from arm.simulator.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
+
+TABLES_BYTES = 2048  # At the end of the shared RAM.
+_MAX, _AVERAGE, _REDUCE_SUM = range(3)
+_MUL, _ADD, _SUB, _MIN, _MAXIMUM, _LEAKY_RELU, _ABS, _CLZ, _SHR, _SHL = range(10)
+_NEAREST, _ZEROS = 1, 2
+_FIRST_TABLE, _FORCE_INT8 = 16, 3
+_INT8, _INT16, _INT32 = np.dtype("i1"), np.dtype("<i2"), np.dtype("<i4")
+
+
+class Operation:
+    """One NPU_OP_* command, with the registers as they are when it starts."""
+
+    def __init__(self, config: Config, registers: Registers, memory: Memory) -> None:
+        self.config, self.registers, self.memory = config, registers, memory
+        self.ifm, self.ofm = FeatureMap("IFM", registers, memory), FeatureMap("OFM", registers, memory)
+        self.shape = registers.output_shape
+        self.ofm.check_fits(self.shape)
+        self.rounding = registers.bits("OFM_PRECISION", 14, 2)
+        self.global_scale = registers.bits("OFM_PRECISION", 8)
+        self.uses_table = registers.bits("ACTIVATION", 0, 5) >= _FIRST_TABLE
+
+    def convolve(self, depthwise: bool) -> None:
+        if self.ifm.bits == 32:
+            raise SimulationError("a convolution cannot take a 32-bit IFM")
+        window = _Window(self.registers)
+        inputs = self.shape[2] if depthwise else self.registers["IFM_DEPTH_M1"] + 1
+        values = window.read(self.ifm, inputs)
+        weights = self._weights(window, 0 if depthwise else inputs)
+        # Floats are much the fastest, and exact while no partial sum outgrows their mantissa.
+        bound = magnitude(values) * int(np.abs(weights).sum((1, 2, 3)).max())
+        exact = np.float32 if bound < 1 << 24 else np.float64
+        patches = window.patches(window.pad(values.astype(exact)))
+        if depthwise:
+            sums = np.einsum("hwyxc,yxc->hwc", patches, weights[..., 0].transpose(1, 2, 0).astype(exact, order="C"))
+        else:
+            matrix = weights.astype(exact).reshape(len(weights), -1).T
+            rows = max(1, (1 << 20) // patches[0].size)  # Keeps the copy of the patches small.
+            bands = [patches[y : y + rows].reshape(-1, len(matrix)) @ matrix for y in range(0, len(patches), rows)]
+            sums = np.concatenate(bands).reshape(self.shape)
+        self._finish(self._scale_sums(sums.astype(np.int64)))
+
+    def pool(self, mode: int) -> None:
+        window = _Window(self.registers)
+        if mode > _REDUCE_SUM or (self.ifm.bits == 32 and mode != _REDUCE_SUM):
+            raise SimulationError(f"there is no pooling mode {mode} for a {self.ifm.bits}-bit IFM")
+        if mode == _REDUCE_SUM:
+            if self.shape[2] != 1 or window.size != (1, 1):
+                raise SimulationError("REDUCE_SUM needs a 1x1 kernel and one output channel")
+            values = window.read(self.ifm, self.registers["IFM_DEPTH_M1"] + 1).sum(2, np.int64, keepdims=True)
+            return self._finish(self._scale_sums(window.reduce(np.add, window.pad(values))))
+        values = window.read(self.ifm, self.shape[2])
+        if mode == _MAX and self.global_scale:
+            multiplier, shift = self.registers.scale("OFM_SCALE")
+            if multiplier != 1 << shift:
+                raise SimulationError("the effect of a scale on a max pool is not known")
+        if mode == _MAX:
+            return self._finish(window.reduce(np.maximum, window.pad(values, -(1 << 30))))
+        sums = window.reduce(np.add, window.pad(values.astype(np.int64)))
+        if not window.padded:
+            return self._finish(self._scale_sums(sums))
+        # The hardware divides by the number of elements that are not padding, and does not scale.
+        counts = window.reduce(np.add, window.pad(np.ones((*values.shape[:2], 1), np.int64)))
+        if self.rounding != DOUBLE or max(window.size) > 8 or not counts.all():
+            raise SimulationError("the result of this padded average is not known")
+        self._finish(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
+
+    def elementwise(self, mode: int) -> None:
+        if mode > _SHL or (mode in (_CLZ, _SHR, _SHL) and self.ifm.bits != 32) or self.registers["IFM_UPSCALE"]:
+            raise SimulationError(f"there is no elementwise mode {mode} for this {self.ifm.bits}-bit IFM")
+        a = self.ifm.read(self.shape).astype(np.int64, copy=False)
+        if mode == _CLZ:
+            return self._finish(32 - np.frexp(a & 0xFFFF_FFFF)[1])
+        if mode == _ABS:
+            return self._finish(self._scale_elements(np.abs(a)))
+        if mode == _LEAKY_RELU:
+            return self._finish(np.where(a < 0, self._scale_elements(a), a))
+        b = self._second_input()
+        if self.registers.bits("IFM2_BROADCAST", 6):
+            a, b = b, a
+        if mode in (_MIN, _MAXIMUM):
+            return self._finish(np.minimum(a, b) if mode == _MIN else np.maximum(a, b))
+        if mode in (_SHR, _SHL):
+            if b.min() < 0 or b.max() > 31:
+                raise SimulationError("a shift is not in 0 to 31")
+            return self._finish(a << b if mode == _SHL else scale(np.broadcast_to(a, self.shape), 1, b, self.rounding))
+        if mode == _MUL:
+            return self._finish(self._scale_elements(a * b))
+        a, b = self._scale_operands(a, b)
+        self._finish(self._scale_elements(a + b if mode == _ADD else a - b))
+
+    def _second_input(self) -> np.ndarray:
+        registers, ifm2 = self.registers, FeatureMap("IFM2", self.registers, self.memory)
+        if ifm2.bits != self.ifm.bits:
+            raise SimulationError("the IFM and the IFM2 differ in precision")
+        if registers.bits("IFM2_BROADCAST", 7):
+            return np.full((1, 1, 1), registers.number("IFM2_SCALAR", ifm2.dtype) - ifm2.zero_point)
+        height, width, depth = (1 if registers.bits("IFM2_BROADCAST", i) else n for i, n in enumerate(self.shape))
+        return ifm2.read((height, width, depth)).astype(np.int64, copy=False)
+
+    def _scale_operands(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both by 16-bit multipliers, or one by a 32-bit scale and the other by a fixed left shift."""
+        mode, (multiplier, shift) = self.registers.bits("IFM_PRECISION", 8, 2), self.registers.scale("OPA_SCALE")
+        if mode == 0 and self.ifm.bits == 32:
+            return a, b
+        if mode == 0:
+            return a * (multiplier & 0xFFFF), b * self.registers["OPB_SCALE"]
+        if mode == 3 or self.ifm.bits == 32:
+            raise SimulationError(f"there is no operand scaling mode {mode} for a {self.ifm.bits}-bit IFM")
+        headroom, rounding = 20 if self.ifm.bits == 8 else 15, self.registers.bits("IFM_PRECISION", 14, 2)
+        scaled = scale(a if mode == 1 else b, multiplier, shift, rounding, 31 - headroom)
+        return (scaled, b << headroom - 1) if mode == 1 else (a << headroom - 1, scaled)
+
+    def _scale_elements(self, values: np.ndarray) -> np.ndarray:
+        multiplier, shift = self.registers.scale("OFM_SCALE")
+        if self.ifm.bits == 32:
+            multiplier = 1  # Only the shift applies.
+        elif self.ofm.bits == 32 and not self.uses_table and multiplier != 1:
+            raise SimulationError("the effect of a multiplier on a 32-bit OFM is not known")
+        return scale(values, multiplier, shift, self.rounding)
+
+    def _scale_sums(self, sums: np.ndarray) -> np.ndarray:
+        bits = {0: 32, 1: 40}.get(self.registers["ACC_FORMAT"])
+        if bits is None:
+            raise SimulationError("only integer accumulators are simulated")
+        if int(sums.min()) < -(1 << bits - 1) or int(sums.max()) >= 1 << bits - 1:
+            raise SimulationError(f"a sum overflows the {bits}-bit accumulator")
+        if self.global_scale:
+            return scale(sums, *self.registers.scale("OFM_SCALE"), self.rounding)
+        bias, multiplier, shift = scales = np.empty((3, self.shape[2]), np.int64)
+        for channels, count, stream in self._streams("SCALE"):
+            if len(stream) < count * SCALE_RECORD.itemsize:
+                raise SimulationError(f"{len(stream)} bytes cannot hold the scales of {count} channels")
+            scales[:, channels] = read_scales(stream[: count * SCALE_RECORD.itemsize])
+        return scale(sums + bias, multiplier, shift, self.rounding)
+
+    def _weights(self, window: "_Window", inputs: int) -> np.ndarray:
+        registers, (dilation_y, dilation_x) = self.registers, window.dilation
+        part = 4 if registers.bits("KERNEL_STRIDE", 5) else 8
+        order = WeightOrder(
+            *window.taps,
+            inputs,
+            part // dilation_y,
+            part // dilation_x,
+            bool(inputs and registers.bits("KERNEL_STRIDE", 2)),
+            self.ifm.bits,
+            self.config.micro_block_depth,
+        )
+        block_depth = -(-(registers["OFM_BLK_DEPTH_M1"] + 1) // self._cores)
+        streams = self._streams("WEIGHT")
+        cores = [(where, read_weights(data.tobytes(), order, count, block_depth)) for where, count, data in streams]
+        weights = np.empty((self.shape[2], *cores[0][1].shape[1:]), np.int16)
+        for channels, of_core in cores:
+            weights[channels] = of_core
+        return weights
+
+    @property
+    def _cores(self) -> int:
+        cores = 1 + self.registers.get("PARALLEL_MODE", 0)
+        if cores > self.config.cores:
+            raise SimulationError("PARALLEL_MODE asks for a second core, and the NPU has one")
+        return cores
+
+    def _streams(self, name: str) -> Iterator[tuple[slice, int, np.ndarray]]:
+        """The cores take the output channels in turn. For each core: its channels, how many, and its stream."""
+        registers, cores, depth = self.registers, self._cores, self.shape[2]
+        region = self.memory.region(registers[f"{name}_REGION"])
+        for core, prefix in enumerate((name, f"{name}1")[: min(cores, depth)]):
+            base, length = registers[f"{prefix}_BASE"], registers[f"{prefix}_LENGTH"]
+            if base % 16 or not length:
+                raise SimulationError(f"the {prefix} stream is empty or not aligned to 16 bytes")
+            stream = self.memory.read(f"{prefix} stream", region, base, (length,))
+            yield slice(core, None, cores), len(range(core, depth, cores)), stream
+
+    def _finish(self, values: np.ndarray) -> None:
+        """Adds the zero point, clips, looks up the table if there is one, and writes the OFM."""
+        registers, dtype = self.registers, self.ofm.dtype
+        function, clip_range = registers.bits("ACTIVATION", 0, 5), registers.bits("ACTIVATION", 12, 3)
+        if function and not _FIRST_TABLE <= function < _FIRST_TABLE + 8:
+            raise SimulationError(f"activation function {function} is not simulated")
+        if clip_range == _FORCE_INT8 and self.uses_table and dtype == _INT32:
+            dtype = _INT8
+        elif clip_range or (self.uses_table and dtype.itemsize > 1 and dtype != _INT16):
+            raise SimulationError(f"clip range {clip_range} is not simulated for this {self.ofm.bits}-bit OFM")
+        low, high = _limits(dtype)
+        if dtype.itemsize < 4:  # A plain 32-bit output has neither a zero point nor an activation's limits.
+            values = values + self.ofm.zero_point
+            low = max(low, registers.number("ACTIVATION_MIN", dtype))
+            high = min(high, registers.number("ACTIVATION_MAX", dtype))
+            if low > high:
+                raise SimulationError("ACTIVATION_MIN is above ACTIVATION_MAX")
+        values = values.clip(low, high)
+        self.ofm.write(self._look_up(values, dtype, function - _FIRST_TABLE) if self.uses_table else values)
+
+    def _look_up(self, values: np.ndarray, dtype: np.dtype, slot: int) -> np.ndarray:
+        shram, address = self.memory.shram, self.config.shram_bytes - TABLES_BYTES + 256 * slot
+        if dtype.itemsize == 1:
+            entry = self.ofm.dtype
+            table = self.memory.read("table", shram, address, (256,), (entry.itemsize,), entry)
+            return table.take(values - _limits(dtype)[0])
+        base, slope = self.memory.read("table", shram, address, (2, 512), (2, 4), _INT16)
+        index = (values >> 7) + 256
+        return (base.take(index) + (slope.take(index) * (values & 127) + 64 >> 7)).clip(*_limits(dtype))
+
+
+@functools.cache
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+class _Window:
+    """How the kernel moves over the IFM. The IFM's size is in no register: it follows from the rest."""
+
+    def __init__(self, registers: Registers) -> None:
+        bits = functools.partial(registers.bits, "KERNEL_STRIDE")
+        self.stride = 1 + bits(1) + 2 * bits(9), 1 + bits(0) + 2 * bits(6)
+        self.dilation = 1 + bits(4), 1 + bits(3)
+        self.size = registers["KERNEL_HEIGHT_M1"] + 1, registers["KERNEL_WIDTH_M1"] + 1  # With the dilation.
+        self.taps = (self.size[0] - 1) // self.dilation[0] + 1, (self.size[1] - 1) // self.dilation[1] + 1
+        self.padding = [(registers[f"IFM_PAD_{a}"], registers[f"IFM_PAD_{b}"]) for a, b in _SIDES]
+        self.padded = any(itertools.chain(*self.padding))
+        self.upscale = registers["IFM_UPSCALE"]
+        self.steps = registers.output_shape[:2]
+        self.extent = [(self.steps[i] - 1) * self.stride[i] + self.size[i] - sum(self.padding[i]) for i in (0, 1)]
+        if min(self.extent) < 1 or self.upscale > _ZEROS or max(self.stride) > 3:
+            raise SimulationError("the kernel, its stride, the padding and the upscaling do not suit each other")
+
+    def read(self, ifm: FeatureMap, depth: int) -> np.ndarray:
+        height, width = self.extent
+        if not self.upscale:
+            return ifm.read((height, width, depth))
+        values = ifm.read(((height + 1) // 2, (width + 1) // 2, depth)).repeat(2, 0).repeat(2, 1)[:height, :width]
+        if self.upscale == _ZEROS:
+            values[1::2] = values[:, 1::2] = 0
+        return values
+
+    def pad(self, values: np.ndarray, fill: int = 0) -> np.ndarray:
+        if not self.padded:
+            return values
+        (top, bottom), (left, right), (height, width) = *self.padding, self.extent
+        padded = np.full((top + height + bottom, left + width + right, values.shape[2]), fill, values.dtype)
+        padded[top : top + height, left : left + width] = values
+        return padded
+
+    def patches(self, padded: np.ndarray) -> np.ndarray:
+        """A view as output rows x output columns x kernel rows x kernel columns x channels."""
+        y, x, c = padded.strides
+        strides = y * self.stride[0], x * self.stride[1], y * self.dilation[0], x * self.dilation[1], c
+        return np.lib.stride_tricks.as_strided(padded, (*self.steps, *self.taps, padded.shape[2]), strides)
+
+    def reduce(self, combine: np.ufunc, padded: np.ndarray) -> np.ndarray:
+        if self.size == (1, 1):
+            return padded[:: self.stride[0], :: self.stride[1]]
+        if max(self.dilation) > 1:
+            raise SimulationError("a pool cannot be dilated")
+        for axis in (0, 1):  # One axis at a time, so that the work does not grow with the kernel's area.
+            windows = np.lib.stride_tricks.sliding_window_view(padded, self.size[axis], axis)
+            padded = combine.reduce(windows[(slice(None),) * axis + (slice(None, None, self.stride[axis]),)], -1)
+        return padded
+
+
+_SIDES = ("TOP", "BOTTOM"), ("LEFT", "RIGHT")

@@ -1,0 +1,40 @@
+"""The fixed-point multiply and shift that ends most operations."""
+
+import numpy as np
+
+from arm.simulator.errors import SimulationError
+
+DOUBLE, TRUNCATE, NATURAL = range(3)
+Numbers = int | np.ndarray
+
+
+def scale(values: np.ndarray, multiplier: Numbers, shift: Numbers, rounding: int, first_shift: int = 31) -> np.ndarray:
+    """values * multiplier / 2**shift, as int64.
+
+    DOUBLE rounds as TensorFlow Lite does: half up after `first_shift` bits, then half away from zero.
+    TRUNCATE rounds toward zero, and NATURAL rounds half up.
+    """
+    if rounding > NATURAL:
+        raise SimulationError(f"there is no rounding mode {rounding}")
+    if not np.any(shift) and np.all(multiplier == 1):
+        return values.astype(np.int64, copy=False)
+    # A 40-bit sum times a 32-bit multiplier can need Python's integers.
+    largest = magnitude(values) * int(np.max(multiplier)) + (1 << int(np.max(shift)))
+    kind = object if largest >> 63 else np.int64
+    multiplier, shift = np.asarray(multiplier).astype(kind), np.asarray(shift).astype(kind)
+    product = values.astype(kind)
+    product *= multiplier
+    if rounding == TRUNCATE:
+        product += (product < 0) * ((1 << shift) - 1)
+    elif rounding == DOUBLE and np.any(shift > first_shift):
+        nudge = (shift > first_shift) * (1 << first_shift - 1)
+        product -= (product < 0) * (2 * nudge)
+        product += (1 << shift >> 1) + nudge
+    else:
+        product += 1 << shift >> 1
+    product >>= shift
+    return product if kind is np.int64 else np.clip(product, -(1 << 62), 1 << 62).astype(np.int64)
+
+
+def magnitude(values: np.ndarray) -> int:
+    return max(-int(values.min()), int(values.max()))
