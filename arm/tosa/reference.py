@@ -1,0 +1,41 @@
+"""Arm's TOSA reference model: the authority, but heavy and optional."""
+
+import importlib.util
+from collections.abc import Sequence
+
+import torch
+
+from arm.errors import CheckError, InputError
+from arm.graph.ir import Graph
+from arm.tosa.builtin import as_input
+from arm.tosa.isolate import Failed, isolated
+from arm.tosa.serialize import serialize, to_numpy
+
+
+def available() -> bool:
+    return importlib.util.find_spec("tosa_reference_model") is not None
+
+
+def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Raises `CheckError` if the graph is invalid, or if TOSA leaves its result on these inputs undefined."""
+    if not available():
+        raise InputError("The TOSA reference model is not installed. Install tosa-tools, or use another engine.")
+    import tosa_reference_model as model
+
+    file = serialize(graph)
+    arrays = [to_numpy(as_input(value, tensor)) for value, tensor in zip(graph.inputs, inputs, strict=True)]
+
+    def evaluate() -> list[bytearray]:
+        outputs, status = model.run(file, arrays, tosa_level="EIGHTK")
+        if status != model.GraphStatus.TOSA_VALID:
+            raise ValueError(status.name)
+        return [bytearray(output.tobytes()) for output in outputs]
+
+    try:
+        results, _ = isolated(evaluate)
+    except Failed as failure:
+        raise CheckError(
+            f"The TOSA reference model refuses the graph: {failure}\n{failure.log[:1000]}".strip()
+        ) from None
+    pairs = zip(graph.outputs, results, strict=True)
+    return [torch.frombuffer(raw, dtype=value.dtype).reshape(value.shape) for value, raw in pairs]
