@@ -1,1 +1,19 @@
 """An ahead-of-time compiler from PyTorch to Arm microcontrollers and NPUs."""
+
+import importlib
+from typing import Any
+
+# Each is imported when first used: the commands check their flags before they pay for torch.
+_EXPORTS = {
+    "arm.api": ("compile", "Result"),
+    "arm.errors": ("ArmError", "CheckError", "InputError"),
+    "arm.frontend.image_format": ("ImageFormat",),
+}
+__all__ = [name for names in _EXPORTS.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'arm' has no attribute {name!r}")

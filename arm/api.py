@@ -1,0 +1,196 @@
+"""Compiles a model and checks the result: `arm.compile`, and the part of it that the commands share."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from arm.compiler import Compiled, compile_program
+from arm.engines.host import decode_outputs, delegates, encode_inputs, graph_executor
+from arm.errors import CheckError
+from arm.files import write_files
+from arm.frontend.export import export, is_quantized
+from arm.frontend.image_format import ImageFormat
+from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
+from arm.frontend.model import Model
+from arm.frontend.models import as_model, load_model
+from arm.frontend.samples import Samples, load_samples, only_sample
+from arm.frontend.signature import Sample, check_finite
+from arm.graph.ir import Origin
+from arm.graph.program import Program
+from arm.options import Options
+from arm.pte.read import read_pte
+from arm.pte.write import write_pte
+from arm.report import warnings as concerns
+from arm.report.accuracy import Accuracy
+from arm.report.facts import Report, program_facts
+from arm.report.summary import summary
+from arm.request import Request, resolve_options
+from arm.target import Family
+from arm.tosa import builtin
+
+CHECKED_SAMPLES = 4  # Of the calibration data, when there is no test data.
+
+
+@dataclass(eq=False)
+class Result:
+    """A compiled model. `pte` and `report` and the methods with docstrings are public."""
+
+    pte: bytes
+    report: Report
+    model: Model
+    exported: torch.export.ExportedProgram
+    options: Options
+    compiled: Compiled
+    samples: Samples  # The test data if there is any, or else the calibration data.
+    failure: str | None = None
+
+    def __str__(self) -> str:
+        return summary(self.report)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program (.pte), a bundled program (.bpte), a C header (.h) or a report (.json, .html)."""
+        from arm.formats import render
+
+        path = Path(path)
+        write_files({path: render(self, path)})
+        if path.suffix.lower() in (".pte", ".bpte"):
+            self.report["pte"] = str(path)
+
+    def run(self, *inputs: Any, engine: str = "builtin") -> list[torch.Tensor]:
+        """One inference from a fresh state. Takes and gives real values, whatever the program's own types are."""
+        from arm.engines.job import Job
+        from arm.engines.table import run_job
+
+        sample = only_sample(self.model.signature.samples(inputs, "the input"), "the input")
+        _, run = run_job(
+            Job(self.pte, self.program, [encode_inputs(self.program, sample)], self.options.target), engine
+        )
+        return decode_outputs(self.program, run.outputs[0])
+
+    @cached_property
+    def program(self) -> Program:
+        """Read back from the bytes, so that a check covers the file's memory plan, layouts and argument order."""
+        program = read_pte(self.pte)
+        graphs = {delegate.payload: delegate.graph for delegate in delegates(self.compiled.program)}
+        for delegate in delegates(program):
+            delegate.graph = graphs[delegate.payload]
+        return program
+
+    @cached_property
+    def layer_errors(self) -> list[tuple[Origin, float]]:
+        return list(self.compiled.layer_errors(list(islice(self.samples, CHECKED_SAMPLES))))
+
+    def compare(self, data: str, pairs: Iterable[tuple[Sample, list[torch.Tensor]]]) -> None:
+        """Record how the program's outputs for some calls in a row compare with the float model's."""
+        accuracy = Accuracy(data)
+        with self.model.evaluating():
+            for sample, outputs in pairs:
+                accuracy.add(self.model(sample.inputs), decode_outputs(self.program, outputs), sample.labels)
+        self.report |= accuracy.facts()
+
+    def shortfall(self) -> str | None:
+        floor = concerns.min_sqnr(self.options.min_sqnr, self.options.quantize)
+        return concerns.low_accuracy(self.report, floor, self.layer_errors) if self.report["sqnr_db"] < floor else None
+
+
+def compile(
+    model: torch.nn.Module | torch.export.ExportedProgram | str | os.PathLike[str],
+    example_inputs: Any = None,
+    target: str = "ethos-u55-128",
+    *,
+    calibration_data: Any = None,
+    test_data: Any = None,
+    images: ImageFormat | None = None,
+    verify: bool = True,
+    **options: Any,
+) -> Result:
+    """Quantize, delegate and check a model. `options` are the fields of `arm.options.Options`.
+
+    Raises InputError for bad input, and CheckError if the result is wrong or does not fit.
+    """
+    request = Request(resolve_options(target, **options), calibration_data, test_data, images or ImageFormat(), verify)
+    with ExitStack() as stack:
+        if isinstance(model, str | os.PathLike):
+            loaded = stack.enter_context(load_model(os.fspath(model), example_inputs, request.images))
+        else:
+            loaded = as_model(type(model).__name__, model, example_inputs)
+        result = build(loaded, request)
+    if result.failure:
+        raise CheckError(result.failure)
+    for message in result.report["warnings"]:
+        warnings.warn(message, stacklevel=2)
+    return result
+
+
+def build(model: Model, request: Request, progress: Callable[..., None] = lambda *_: None) -> Result:
+    """A result that misses `min_sqnr` is returned, with its `failure`, so that its report can be read."""
+    options, images = request.options, request.images
+    if options.target.family is Family.CORTEX_M and options.quantize and not request.explicit_layout:
+        model = model.with_example(tuple(map(_channels_last, model.signature.examples)))
+    signature = model.signature
+
+    progress("reading the data")
+    calibration, test = Samples.of(signature.examples), None
+    if request.calibration_data is not None:
+        data = request.calibration_data
+        calibration = load_samples(data, signature, images, "calibration_data", MAX_CALIBRATION_SAMPLES)
+    if request.test_data is not None:
+        test = load_samples(request.test_data, signature, images, "test_data")
+
+    progress("exporting")
+    exported, notes = export(model, request.try_strict)
+    is_float = [tensor.is_floating_point() for tensor in signature.examples]
+    if is_quantized(exported):
+        options = replace(options, quantize=options.target.integers)
+    elif options.quantize:
+        for name, tensor in zip(signature.names, signature.examples * (request.calibration_data is None)):
+            check_finite(tensor, f"{model.name}: the example input {name}")
+        notes += concerns.about_calibration(calibration, signature.names, is_float)
+    if (calibration.has_images or (test and test.has_images)) and is_float[0]:
+        notes += concerns.about_images(images)
+    notes += concerns.about_flags(options)
+
+    compiled = compile_program(exported, options, calibration, progress=progress)
+    pte = write_pte(compiled.program, options)
+    report = program_facts(compiled.program, pte) | {
+        "model": model.name,
+        "target": options.target.name,
+        "precision": {"auto": "int8", "a8w8": "int8"}.get(options.precision, options.precision)
+        if options.quantize
+        else "float",
+        "delegated_ops": len(compiled.delegated),
+        "calibration_samples": len(calibration) * (request.calibration_data is not None) if options.quantize else None,
+    }
+    report["warnings"] = [*notes, *compiled.warnings]
+    result = Result(pte.data, report, model, exported, options, compiled, test or calibration)
+    if request.verify:
+        _verify(result, "test" if test else "example" if request.calibration_data is None else "calibration", progress)
+    return result
+
+
+def _verify(result: Result, data: str, progress: Callable[..., None]) -> None:
+    count = len(result.samples) if data == "test" else min(len(result.samples), CHECKED_SAMPLES)
+    executor = graph_executor(result.program, builtin.run)
+
+    def calls() -> Iterator[tuple[Sample, list[torch.Tensor]]]:
+        for done, sample in enumerate(islice(result.samples.labelled(), count)):
+            progress("checking", done, count)
+            yield sample, executor.run(encode_inputs(result.program, sample.inputs))
+
+    result.compare(data, calls())
+    if shortfall := result.shortfall():
+        result.report["warnings"].append(shortfall)
+        if result.options.min_sqnr is not None:
+            result.failure = shortfall
+
+
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor

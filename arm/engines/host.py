@@ -1,0 +1,61 @@
+"""Runs a program in this process, and converts between real values and a program's integer inputs and outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from arm.graph.ir import Graph, Node, Value
+from arm.graph.program import Delegate, Program
+from arm.pte.execute import Executor
+
+RunGraph = Callable[[Graph, list[torch.Tensor]], list[torch.Tensor]]
+
+
+def user_inputs(program: Program) -> list[Value]:
+    return program.graph.inputs[: len(program.graph.inputs) - len(program.states)]
+
+
+def user_outputs(program: Program) -> list[Value]:
+    return program.graph.outputs[: len(program.graph.outputs) - len(program.states)]
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of branches too, but not those inside delegates."""
+    for node in graph.nodes:
+        yield node
+        for attribute in node.attrs.values():
+            if isinstance(attribute, Graph):
+                yield from all_nodes(attribute)
+
+
+def delegates(program: Program) -> list[Delegate]:
+    return [node.attrs["delegate"] for node in all_nodes(program.graph) if node.op == "delegate"]
+
+
+def encode_inputs(program: Program, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Quantize the real inputs that the program takes as integers."""
+    encoded = []
+    for value, tensor in zip(user_inputs(program), inputs, strict=True):
+        if value.quant and tensor.is_floating_point():
+            limits = torch.iinfo(value.dtype)
+            steps = (tensor.float() * (1 / value.quant.scale)).round() + value.quant.zero_point
+            tensor = steps.clamp(limits.min, limits.max)
+        encoded.append(tensor.to(value.dtype))
+    return encoded
+
+
+def decode_outputs(program: Program, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [
+        (tensor.float() - value.quant.zero_point) * value.quant.scale if value.quant else tensor
+        for value, tensor in zip(user_outputs(program), outputs, strict=True)
+    ]
+
+
+def graph_executor(program: Program, run_graph: RunGraph) -> Executor:
+    """Runs each delegate by its TOSA graph."""
+
+    def run_delegate(delegate: Delegate, inputs: list[torch.Tensor], _outputs: Sequence[Value]) -> list[torch.Tensor]:
+        assert delegate.graph is not None
+        return run_graph(delegate.graph, inputs)
+
+    return Executor(program, run_delegate)

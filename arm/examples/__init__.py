@@ -1,0 +1,3 @@
+from pathlib import Path
+
+DIGITS = Path(__file__).parent / "digits"

@@ -1,0 +1,46 @@
+"""The files that can be made from a compiled model. Each writer is imported only when it is wanted."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from arm.engines.host import encode_inputs, graph_executor
+from arm.errors import InputError
+from arm.report.facts import Report
+from arm.tosa import builtin
+
+if TYPE_CHECKING:
+    from arm.api import Result
+
+
+def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str:
+    """The contents for `path`, by its ending unless `suffix` is given."""
+    match suffix or path.suffix.lower():
+        case ".pte":
+            return result.pte
+        case ".bpte":
+            from arm.pte.bundle import Case, write_bundle
+
+            inputs = encode_inputs(result.program, result.model.signature.examples)
+            return write_bundle(result.pte, [Case(inputs, graph_executor(result.program, builtin.run).run(inputs))])
+        case ".h":
+            from arm.pte.header import write_header
+
+            return write_header(result.pte, path.stem)
+        case ".bin":
+            from arm.pte.etrecord import write_etrecord
+
+            return write_etrecord(result.exported, result.compiled.program, result.pte)
+        case ".json" | ".html":
+            return render_report(result.report, path)
+    raise InputError(f"{path}: the name must end in .pte, .bpte, .h, .bin, .json or .html.")
+
+
+def render_report(report: Report, path: Path) -> str:
+    if path.suffix.lower() == ".json":
+        return json.dumps(report, indent=2, allow_nan=False) + "\n"
+    from arm.report.page import page
+
+    return page(report)

@@ -1,0 +1,97 @@
+"""Runs torch.export, and explains its failures."""
+
+import io
+import warnings
+from contextlib import redirect_stderr
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from arm.errors import InputError
+from arm.frontend.limits import MAX_OPERATORS
+from arm.frontend.model import Model, blame, tensors_in
+
+
+def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list[str]]:
+    """The model with fixed shapes, and warnings about it."""
+    notes = []
+    if isinstance(model.source, ExportedProgram):
+        _check_size(model.name, len(model.source.graph.nodes))
+        if is_dynamic(model.source):
+            notes.append(f"{model.name} has dynamic shapes. It is compiled for the example's alone: {model.signature}.")
+        elif _input_layouts(model.source) == [tensor.is_contiguous() for tensor in model.signature.examples]:
+            return model.source, []
+    with model.evaluating(), _Counter(model.name):  # Far quicker than tracing, and its errors are plainer.
+        if not model(model.signature.examples):
+            raise InputError(f"{model.name}: the model returns no tensor. Make forward() return its result.")
+    failures = []
+    for strict in (False, True)[: 1 + try_strict]:
+        try:
+            return _trace(model, strict, notes), notes
+        except Exception as error:
+            failures.append(error)
+    mend = "Rewrite that line with tensor operations."
+    if "data-dependent" in str(failures[0]):
+        mend = "Python cannot branch on a tensor's values in an exported model: use torch.where or torch.cond."
+    raise InputError(f"{model.name}: the model does not export.\n{blame(failures[0])}\n{mend}") from failures[0]
+
+
+def is_dynamic(exported: ExportedProgram) -> bool:
+    return any(not isinstance(size, int) for tensor in _inputs(exported) for size in tensor.shape)
+
+
+def is_quantized(exported: ExportedProgram) -> bool:
+    return any(getattr(node.target, "namespace", "") == "quantized_decomposed" for node in exported.graph.nodes)
+
+
+def _inputs(exported: ExportedProgram) -> list[torch.Tensor]:
+    names = {name for name in exported.graph_signature.user_inputs if isinstance(name, str)}
+    values = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder") if node.name in names)
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def _input_layouts(exported: ExportedProgram) -> list[bool]:
+    return [tensor.is_contiguous() for tensor in _inputs(exported)]
+
+
+def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
+    args, kwargs = model.arguments(model.signature.examples)
+    # A hook flattens the result and, unlike a wrapper, leaves the paths of the submodules as they are.
+    hook = model.module.register_forward_hook(lambda _module, _args, result: tuple(tensors_in(result)))
+    try:  # A failed trace prints the graph so far.
+        with model.evaluating(), redirect_stderr(io.StringIO()), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            exported = torch.export.export(model.module, args, kwargs, strict=strict)
+    finally:
+        hook.remove()
+    for message in (str(warning.message) for warning in caught):
+        if "assigned during export" in message and "_flat_weights" not in message:
+            notes.append(f"{message.split('. ')[0]}, so it is not kept between calls. Use register_buffer for state.")
+    return exported
+
+
+def _check_size(name: str, operators: int) -> None:
+    if operators > MAX_OPERATORS:
+        raise InputError(
+            f"{name}: the model has more than {MAX_OPERATORS:,} operators. Export unrolls loops: "
+            "compile one step, and call it in a loop."
+        )
+
+
+class _Counter(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name, self.count = name, 0
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
+        _check_size(self.name, self.count)
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,149 @@
+"""A float model with its example inputs: what is exported, and what results are compared with."""
+
+import dataclasses
+import inspect
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from arm.errors import InputError
+from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
+from arm.frontend.limits import MAX_INPUT_BYTES
+from arm.frontend.signature import Inputs, Signature
+
+_LIBRARIES = (
+    str(Path(torch.__file__).parent),
+    str(Path(__file__).parent),
+    str(Path(inspect.__file__).parent / "c"),
+    "<",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    name: str  # As the user gave it.
+    source: torch.nn.Module | torch.export.ExportedProgram
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, source: torch.nn.Module | torch.export.ExportedProgram, inputs: Any) -> "Model":
+        """`inputs` is a tensor, a tuple or a list of arguments, or a dict of them by name."""
+        args, kwargs = (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)), {}
+        if isinstance(inputs, Mapping):
+            args = (dict(inputs),)
+            with suppress(TypeError):  # Then the dict itself is the argument.
+                module = source if isinstance(source, torch.nn.Module) else source.module()
+                bound = inspect.signature(module.forward).bind(**inputs)
+                args, kwargs = bound.args, bound.kwargs
+        return cls(name, source, *pytree.tree_map(_as_example, (args, kwargs)))
+
+    @cached_property
+    def module(self) -> torch.nn.Module:
+        return self.source if isinstance(self.source, torch.nn.Module) else self.source.module(check_guards=False)
+
+    @cached_property
+    def signature(self) -> Signature:
+        if isinstance(self.source, torch.nn.Module):
+            formals = inspect.signature(self.source.forward).parameters.values()
+            names = [p.name for p in formals if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        else:
+            names = self.source.module_call_graph[0].signature.forward_arg_names or []  # type: ignore[union-attr]
+        names = [*names, *(f"input_{i}" for i in range(len(names), len(self.args)))]
+        found = [
+            (str(getattr(path[-1], "key", name + pytree.keystr(path))) if path else name, leaf)
+            for name, value in (*zip(names, self.args), *self.kwargs.items())
+            for path, leaf in pytree.tree_leaves_with_path(value)
+            if isinstance(leaf, torch.Tensor)
+        ]
+        return Signature(tuple(name for name, _ in found), tuple(tensor for _, tensor in found))
+
+    def with_example(self, inputs: Inputs) -> "Model":
+        return Model(self.name, self.source, *self.arguments(tuple(map(_as_example, inputs))))
+
+    def arguments(self, inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The example's arguments, with copies of `inputs` in the place of its tensors."""
+        remaining = iter(inputs)
+        return pytree.tree_map_only(torch.Tensor, lambda _: next(remaining).clone(), (self.args, self.kwargs))
+
+    def __call__(self, inputs: Inputs) -> list[torch.Tensor]:
+        """Run it, inside `evaluating`."""
+        args, kwargs = self.arguments(inputs)
+        try:
+            return [tensor.clone() for tensor in tensors_in(self.module(*args, **kwargs))]
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{self.name}: the model fails on its input ({', '.join(map(describe, inputs))}).\n"
+                f"{blame(error)}\nGive inputs of the shapes and types that it was trained on."
+            ) from error
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode, with no fused attention. Calls share their state, and afterwards the model is as before."""
+        fast_path = torch.backends.mha.get_fastpath_enabled()
+        saved = [(names, dict(names)) for m in self.module.modules() for names in (vars(m), m._buffers)]
+        tensors = [(t, t.clone(), t._version) for _, names in saved for t in names.values() if _can_change(t)]
+        try:
+            torch.backends.mha.set_fastpath_enabled(False)
+            with suppress(NotImplementedError):  # An exported module has its mode built in.
+                self.module.eval()
+            with torch.no_grad():
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fast_path)
+            for names, before in saved:
+                names.clear()
+                names.update(before)
+            for tensor, data, version in tensors:
+                if tensor._version != version:
+                    tensor.detach().copy_(data)
+
+
+def tensors_in(result: Any) -> list[torch.Tensor]:
+    """The tensors of a model's result, which may be nested in tuples, lists, dicts and dataclasses."""
+    tensors = []
+    for leaf in pytree.tree_leaves(result):
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+        elif isinstance(leaf, Mapping):
+            tensors += tensors_in(list(leaf.values()))
+        elif dataclasses.is_dataclass(leaf):
+            tensors += tensors_in([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
+    return tensors
+
+
+def blame(error: BaseException) -> str:
+    """An error from the user's code, and the line of it that was running."""
+    cause = f"  {type(error).__name__}: {first_line(error)}"
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"  {error.filename}:{error.lineno}: {(error.text or '').strip()[:200]}\n{cause}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    return f"  {own[-1].filename}:{own[-1].lineno}: {own[-1].line}\n{cause}" if own else cause
+
+
+def _can_change(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not value.is_inference()
+
+
+def _as_example(value: Any) -> Any:
+    """A tensor of its own, in one of the layouts that a runtime takes."""
+    if isinstance(value, StoredArray):
+        value = whole(value)
+    elif isinstance(value, np.ndarray):
+        value = from_numpy(value)
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.nbytes > MAX_INPUT_BYTES:
+        raise InputError(f"An input of {describe(value)} is over the limit of {MAX_INPUT_BYTES >> 30} GiB.")
+    last = not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last)
+    return value.detach().cpu().clone(memory_format=torch.channels_last if last else torch.contiguous_format)

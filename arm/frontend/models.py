@@ -1,0 +1,222 @@
+"""Loads a model from its name, and its example inputs from wherever they are."""
+
+import difflib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from arm.errors import InputError
+from arm.examples.models import MODELS
+from arm.frontend.arrays import first_line, read_tensors, whole
+from arm.frontend.export import is_dynamic
+from arm.frontend.image_format import ImageFormat
+from arm.frontend.limits import MAX_MODEL_BYTES, check_file
+from arm.frontend.model import Model, blame
+from arm.frontend.names import IMAGE_SUFFIXES, data_files, is_variable, split_model_name
+from arm.frontend.samples import only_sample, read_file
+from arm.frontend.signature import Signature, arrays_in, check_finite
+
+_SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, or save it with torch.export.save."
+
+
+@contextmanager
+def load_model(name: str, model_input: str | None, images: ImageFormat) -> Iterator[Model]:
+    """The model's neighbours can be imported for as long as the context lasts."""
+    path, variable = split_model_name(name)
+    if path:
+        check_file(path, MAX_MODEL_BYTES)
+    with _importable(path), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # A file that draws its weights or its inputs compiles the same again.
+        variables: dict[str, Any] = {}
+        if path is None:
+            source, inputs = _built_in(name)
+        elif path.suffix.lower() == ".py":
+            variables = _run_file(path)
+            source, inputs = _pick_model(path, variables, variable or "ModelUnderTest")
+        else:
+            source, inputs = _load_saved(path), None
+        if model_input and is_variable(model_input):
+            inputs, model_input = _variable(name, variables, model_input), None
+        model = as_model(name, source, inputs, required=not model_input)
+        yield _with_input_file(model, data_files([Path(model_input)])[0], images) if model_input else model
+
+
+def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Model:
+    if isinstance(source, torch.jit.ScriptModule):
+        raise InputError(f"{name}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
+    if isinstance(source, Mapping):
+        raise InputError(f"{name}: this is a state_dict or a checkpoint: weights without a model. {_SAVE_IT_WHOLE}")
+    if not isinstance(source, torch.nn.Module | ExportedProgram):
+        raise InputError(f"{name}: this is a {type(source).__name__}, not a torch.nn.Module. {_SAVE_IT_WHOLE}")
+    if isinstance(source, ExportedProgram):
+        model = Model(name, source, *_exported_inputs(source))
+        if inputs is None:
+            return model.with_example(model.signature.examples)
+        return _with_inputs(model, inputs, f"the input of {name}")
+    if inputs is None and required:
+        raise InputError(f"{name}: there are no example inputs. Give --model_input, or define ModelInputs in a .py.")
+    return _in_model_precision(Model.of(name, source, () if inputs is None else inputs))
+
+
+def _exported_inputs(exported: ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if exported.example_inputs is None:
+        raise InputError("The exported program has no example inputs. Set its example_inputs before saving it.")
+    return exported.example_inputs
+
+
+def _with_input_file(model: Model, path: Path, images: ImageFormat) -> Model:
+    if path.suffix.lower() not in (".bin", *IMAGE_SUFFIXES):
+        return _with_inputs(model, read_tensors(path), str(path))
+    if not model.signature.examples:
+        raise InputError(f"{path}: it does not record a shape, and {model.name} has no example. Give a .npy or .pt.")
+    return model.with_example(only_sample(read_file(path, model.signature, images), str(path)))
+
+
+def _with_inputs(model: Model, data: Any, where: str) -> Model:
+    """`data` takes the types of the model's own example, and may bring new shapes unless those are exported."""
+    old = model.signature
+    if not old.examples:
+        if isinstance(data, Mapping) and (len(data) == 1 or all(str(k).startswith(("arr_", "input_")) for k in data)):
+            with suppress(ValueError):  # Such as input_ids.
+                data = [data[key] for key in sorted(data, key=lambda k: len(data) == 1 or int(k.split("_")[1]))]
+        model = _in_model_precision(Model.of(model.name, model.source, data))
+        for name, tensor in zip(model.signature.names, model.signature.examples):
+            check_finite(tensor, f"{where}: {name}")
+        return model
+    arrays, _ = old.arrays(data, where)
+    if isinstance(model.source, torch.nn.Module) or is_dynamic(model.source):
+        old = Signature(old.names, tuple(_reshaped(e, whole(array)) for e, array in zip(old.examples, arrays)))
+    return model.with_example(only_sample(old.samples(tuple(arrays_in(arrays)), where), where))
+
+
+def _reshaped(example: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
+    """Most files cannot record a layout, so the example's holds unless `given` has one of its own."""
+    if given.is_contiguous() and example.shape in (given.shape, (1, *given.shape)):
+        return example
+    return given.to(example.dtype)
+
+
+def _in_model_precision(model: Model) -> Model:
+    """NumPy makes float64 unless told otherwise, and the model's weights say whether that was meant."""
+    floats = [t.dtype for t in (*model.module.parameters(), *model.module.buffers()) if t.is_floating_point()]
+    dtype = floats[0] if floats else torch.float32
+    return model.with_example(tuple(t.to(dtype) if t.dtype == torch.float64 else t for t in model.signature.examples))
+
+
+def _built_in(name: str) -> tuple[torch.nn.Module, Any]:
+    if name in MODELS:
+        return MODELS[name]()
+    try:  # ExecuTorch's larger examples need packages and downloads of their own.
+        examples = importlib.import_module("executorch.examples.models").MODEL_NAME_TO_MODEL
+        if name in examples:
+            factory = importlib.import_module("executorch.examples.models.model_factory").EagerModelFactory
+            return factory.create_model(*examples[name])[:2]
+    except Exception as error:
+        if not getattr(error, "name", "").startswith("executorch.examples"):
+            cause = first_line(error)
+            raise InputError(f"{name}: ExecuTorch's example did not load ({cause}). Install what it needs.") from error
+    raise InputError(f"{name}: no such model. Give a .py, .pt2 or .pt file, or one of {', '.join(MODELS)}.")
+
+
+def _import_root(path: Path) -> tuple[Path, str]:
+    """The folder that holds the file's outermost package, and the package's dotted name."""
+    folder, parts = Path(os.path.abspath(path)).parent, []
+    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
+        folder, parts = folder.parent, [folder.name, *parts]
+    return folder, ".".join(parts)
+
+
+@contextmanager
+def _importable(path: Path | None) -> Iterator[None]:
+    folders = [os.path.dirname(os.path.abspath(path)), str(_import_root(path)[0])] if path else []
+    folders = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    known, argv, dont_write = set(sys.modules), sys.argv, sys.dont_write_bytecode
+    sys.path[:0], sys.argv, sys.dont_write_bytecode = folders, [str(path)], True
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:  # The next model may have other neighbours of the same names.
+        sys.path[:] = [folder for folder in sys.path if folder not in folders]
+        sys.argv, sys.dont_write_bytecode = argv, dont_write
+        for name in set(sys.modules) - known:
+            spec = vars(sys.modules[name]).get("__spec__") if hasattr(sys.modules[name], "__dict__") else None
+            stems = tuple(os.path.join(folder, name.partition(".")[0]) for folder in folders)
+            if spec and (spec.origin or "").startswith(stems):
+                del sys.modules[name]
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    package = _import_root(path)[1]
+    name, location = f"{package}._arm_model".lstrip("."), os.path.abspath(path)
+    loader = importlib.machinery.SourceFileLoader(name, location)
+    spec = importlib.util.spec_from_file_location(name, location, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    with _users_code(path):
+        if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            raise ValueError("Python cannot read UTF-16: save the file as UTF-8")
+        loader.exec_module(module)
+    return vars(module)
+
+
+@contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}: it fails when it is run.\n{blame(error)}\nMend that, and try again.") from error
+
+
+def _variable(where: object, variables: dict[str, Any], name: str) -> Any:
+    if name not in variables:
+        likely = [key for key, value in variables.items() if isinstance(value, torch.nn.Module)]
+        close = difflib.get_close_matches(name, variables, n=1)
+        mend = f"Did you mean {close[0]}?" if close else "Define it at the top level of a .py file."
+        if likely and name == "ModelUnderTest":
+            mend = f"To compile {likely[0]}, give {where}:{likely[0]}."
+        raise InputError(f"{where}: it does not define {name}. {mend}")
+    return variables[name]
+
+
+def _pick_model(path: Path, variables: dict[str, Any], name: str) -> tuple[Any, Any]:
+    """The variable is a model, or a class or a function that makes one, with or without its inputs."""
+    source = _variable(path, variables, name)
+    if callable(source) and not isinstance(source, torch.nn.Module | ExportedProgram):
+        with _users_code(path):
+            source = source()
+    return source if isinstance(source, tuple) and len(source) == 2 else (source, variables.get("ModelInputs"))
+
+
+def _load_saved(path: Path) -> Any:
+    members: list[str] = []
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+        graphs = [name for name in members if name.endswith((".json", ".pkl"))]
+        if any(b"quantized_decomposed" in archive.read(name) for name in graphs):
+            importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers those operators.
+    if any(name.endswith("/constants.pkl") for name in members):
+        raise InputError(f"{path}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
+    try:
+        if any(name.endswith("archive_format") for name in members):
+            with path.open("rb") as file:
+                return torch.export.pt2_archive._package.load_pt2(file).exported_programs["model"]
+        return torch.load(path, map_location="cpu", weights_only=False)
+    except (ImportError, AttributeError) as error:
+        cause = first_line(error).split(" from '")[0]
+        raise InputError(f"{path}: the code of its classes is not beside it ({cause}). {_SAVE_IT_WHOLE}") from error
+    except Exception as error:
+        cause = first_line(error).split(". ")[0]
+        raise InputError(
+            f"{path}: it does not load ({cause}). If it is truncated, or from another version of PyTorch, save it "
+            "again. If it has custom operators, give --so_library."
+        ) from error

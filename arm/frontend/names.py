@@ -1,0 +1,72 @@
+"""What a model's or a data file's name says about it. Imports nothing heavy."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from arm.errors import InputError
+
+TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".bin")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+DATA_SUFFIXES = TENSOR_SUFFIXES + IMAGE_SUFFIXES
+MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
+
+
+def split_model_name(name: str) -> tuple[Path | None, str | None]:
+    """The file and the variable of `file.py:variable`. A built-in model has no file."""
+    if match := re.fullmatch(r"(.+\.py):([\w.]+)", name, re.IGNORECASE):
+        return Path(match[1]), match[2]
+    if Path(name).suffix.lower() in MODEL_SUFFIXES:
+        return Path(name), None
+    if re.fullmatch(r"\w+", name):
+        return None, None
+    raise InputError(
+        f"{name}: not a kind of model that can be compiled. Give a PyTorch model as file.py, file.py:name, "
+        "a .pt2 from torch.export.save or a .pt from torch.save(model)."
+    )
+
+
+def model_stem(name: str) -> str:
+    path, _ = split_model_name(name)
+    return path.stem if path else name
+
+
+def is_variable(model_input: str) -> bool:
+    return model_input.isidentifier()
+
+
+def data_files(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and the data files in the folders named, with numbers in names ordered by value."""
+    kinds = ", ".join(DATA_SUFFIXES)
+    files = []
+    for path in paths:
+        if path.is_dir():
+            found = sorted(_walk(path), key=_natural_order)
+            if not found:
+                raise InputError(f"{path}: the folder has no data files. Put samples in it, as {kinds}.")
+            files += found
+        elif not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path, which is taken from {Path.cwd()}.")
+        elif path.suffix.lower() not in DATA_SUFFIXES:
+            raise InputError(f"{path}: not a kind of data file that can be read. Save it as one of {kinds}.")
+        else:
+            files.append(path)
+    return files
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}. Make the folder readable.")
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        visible = (name for name in sorted(folders) if not name.startswith((".", "__MACOSX")))
+        folders[:] = [name for name in visible if os.path.realpath(Path(folder, name)) not in seen]
+        yield from (Path(folder, n) for n in names if not n.startswith(".") and n.lower().endswith(DATA_SUFFIXES))
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], Path]:
+    parts = re.split(r"([0-9]+)", str(path).lower())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path

@@ -1,0 +1,117 @@
+"""Calibration and test data, checked once and then streamed as often as needed."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from arm.errors import InputError
+from arm.frontend.arrays import read_raw, read_tensors
+from arm.frontend.image_format import ImageFormat
+from arm.frontend.images import read_image
+from arm.frontend.names import IMAGE_SUFFIXES, data_files
+from arm.frontend.signature import Inputs, Sample, Signature
+
+_KEPT_BYTES = 16 << 20  # Data up to this size stays in memory; more is read again for each pass.
+
+
+class Samples:
+    """Iterates over tuples of input tensors, which are the caller's to change."""
+
+    def __init__(self, read: Callable[[], Iterable[Sample]], limit: int | None = None, images: bool = False) -> None:
+        self._read = read
+        self._count = size = 0
+        self._kept: list[Sample] = []
+        self.has_images = images
+        self.was_cut = False  # There are more samples than `limit`.
+        self.ranges: list[tuple[float, float]] = []  # Of each input.
+        self.vary = False  # Some sample differs from the first.
+        for sample in read():
+            if self._count == limit:
+                self.was_cut = True
+                break
+            self._count += 1
+            size += sum(tensor.nbytes + 1024 for tensor in sample.inputs)
+            if size <= _KEPT_BYTES or not self._kept:
+                self._kept.append(sample)
+            self._observe(sample.inputs)
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Samples":
+        return cls(lambda: [Sample(inputs)])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Inputs]:
+        return (sample.inputs for sample in self.labelled())
+
+    def labelled(self) -> Iterator[Sample]:
+        for inputs, labels in self._kept if len(self._kept) == self._count else islice(self._read(), self._count):
+            yield Sample(tuple(tensor.clone() for tensor in inputs), labels)
+
+    def _observe(self, inputs: Inputs) -> None:
+        ranges = [(float(t.min()), float(t.max())) if t.numel() and not t.is_complex() else (0, 0) for t in inputs]
+        self.ranges = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(ranges, self.ranges or ranges)]
+        self.vary = self.vary or not all(map(torch.equal, inputs, self._kept[0].inputs))
+
+
+def load_samples(data: Any, signature: Signature, images: ImageFormat, what: str, limit: int | None = None) -> Samples:
+    """`data` is a path, a list of paths, a sample, a batch, or an iterable of samples or batches."""
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(paths, list) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        files = data_files(map(Path, paths))
+        pictures = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        classes = _classes(pictures)
+
+        def read() -> Iterator[Sample]:
+            for file in files:
+                for sample in read_file(file, signature, images):
+                    yield sample._replace(labels=classes.get(file, sample.labels))
+
+        return Samples(read, limit, bool(pictures))
+    if isinstance(data, torch.Tensor | np.ndarray | tuple | list | Mapping):
+        return Samples(lambda: signature.samples(data, what), limit)
+    if not isinstance(data, Iterable):
+        raise InputError(f"{what}: a {type(data).__name__} is not data. Give a path, a batch or an iterable.")
+    # An iterator can be read only once.
+    items = list(islice(data, limit and limit + 1)) if isinstance(data, Iterator) else data
+    samples = Samples(
+        lambda: (s for i, item in enumerate(items) for s in signature.samples(item, f"{what}[{i}]")), limit
+    )
+    if not samples:
+        raise InputError(f"{what}: it is empty. Give at least one sample.")
+    return samples
+
+
+def read_file(path: Path, signature: Signature, images: ImageFormat) -> Iterator[Sample]:
+    contents: Iterable[Any]
+    if path.suffix.lower() == ".bin":
+        contents = read_raw(path, signature.examples)
+    elif path.suffix.lower() in IMAGE_SUFFIXES and signature.examples:
+        contents = [read_image(path, signature.examples[0], images)]
+    else:
+        contents = [read_tensors(path)]
+    for data in contents:
+        yield from signature.samples(data, str(path))
+
+
+def only_sample(samples: Iterator[Sample], where: str) -> Inputs:
+    first = next(samples)
+    if next(samples, None) is not None:
+        raise InputError(f"{where}: it has several samples, but the model's input is one. Save just one.")
+    return first.inputs
+
+
+def _classes(pictures: list[Path]) -> dict[Path, torch.Tensor]:
+    """Images in several folders side by side are labelled: by the folder's number, or else by its rank in order."""
+    folders = sorted({picture.parent for picture in pictures})
+    if len(folders) < 2 or len({folder.parent for folder in folders}) > 1:
+        return {}
+    numbered = all(folder.name.isdecimal() for folder in folders)
+    labels = {folder: torch.tensor([int(folder.name) if numbered else i]) for i, folder in enumerate(folders)}
+    return {picture: labels[picture.parent] for picture in pictures}
