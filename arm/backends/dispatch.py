@@ -1,0 +1,53 @@
+"""Hands a partition's TOSA graph to the backend of the target."""
+
+import json
+from pathlib import Path
+
+from arm.errors import InputError
+from arm.graph.ir import Graph, Node
+from arm.graph.program import Delegate
+from arm.options import Options
+from arm.target import Family
+from arm.tosa.serialize import serialize_with_nodes
+
+
+def compile_partition(graph: Graph, options: Options, name: str, ram_limit: int | None = None) -> Delegate:
+    """Raises `Unsupported` if the backend refuses. An Ethos-U trades cycles for scratch to reach `ram_limit`."""
+    folder, target = options.intermediates, options.target
+    if options.debug_mode and not folder:
+        raise InputError("--enable_debug_mode needs a folder for its files. Give --intermediates DIR.")
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    if target.family is Family.CORTEX_M:
+        from arm.backends.cortex_m.compile import compile_partition as compile_for_core
+
+        delegate = compile_for_core(graph, target)
+        if folder:
+            _dump(folder / name, *serialize_with_nodes(graph, options.debug_mode == "tosa"), options)
+        return delegate
+    tosa, nodes = serialize_with_nodes(graph, options.debug_mode == "tosa")
+    if target.is_ethos_u:
+        from arm.backends import ethos_u
+
+        database = folder / name if folder and options.debug_mode else None
+        delegate = ethos_u.compile_tosa(graph, tosa, nodes, options, ram_limit, database)
+    elif target.family is Family.VGF:
+        from arm.backends import vgf
+
+        delegate = vgf.compile_tosa(graph, tosa, options)
+    else:
+        delegate = Delegate("TOSABackend", graph, tosa, {"tosa_spec": target.name.encode(), "output_format": b"tosa"})
+    if folder:  # Only now, so that a refused partition leaves no file.
+        _dump(folder / name, tosa, nodes, options)
+    return delegate
+
+
+def _dump(stem: Path, tosa: bytes, nodes: list[Node | None], options: Options) -> None:
+    Path(f"{stem}.tosa").write_bytes(tosa)
+    if options.debug_mode == "json":
+        operators = [
+            {"operator": index, "tosa": node.op.upper(), "origin": vars(node.origin)}
+            for index, node in enumerate(nodes)
+            if node
+        ]
+        Path(f"{stem}_debug.json").write_text(json.dumps({"version": 1, "operators": operators}, indent=1))
