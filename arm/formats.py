@@ -32,7 +32,7 @@ def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str
         case ".bin":
             from arm.pte.etrecord import write_etrecord
 
-            return write_etrecord(result.exported, result.compiled.program, result.pte)
+            return write_etrecord(result.exported, result.compiled.program)
         case ".json" | ".html":
             return render_report(result.report, path)
     raise InputError(f"{path}: the name must end in .pte, .bpte, .h, .bin, .json or .html.")

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from arm.errors import InputError
 from arm.graph.ir import Graph, Node, Operand, Value
 from arm.graph.program import Delegate, Program
-from arm.pte.tensors import dim_order, from_memory, to_memory
+from arm.pte.tensors import check_types, dim_order, from_memory, inputs_of, to_memory
 
 RunDelegate = Callable[[Delegate, list[torch.Tensor], Sequence[Value]], Sequence[torch.Tensor]]
 
@@ -28,9 +27,7 @@ class Executor:
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         graph, count = self.program.graph, len(self.states)
-        wanted = [(value.dtype, value.shape) for value in graph.inputs[: len(graph.inputs) - count]]
-        if (given := [(tensor.dtype, tuple(tensor.shape)) for tensor in inputs]) != wanted:
-            raise InputError(f"The program takes {_describe(wanted)}, but was given {_describe(given)}.")
+        check_types(inputs, inputs_of(self.program), "The call")
         with torch.no_grad():
             results = [tensor.clone() for tensor in self._graph(graph, [*inputs, *self.states])]
         self.states = results[len(results) - count :]
@@ -85,7 +82,3 @@ def _requantize(node: Node, tensor: torch.Tensor) -> torch.Tensor:
     limits = torch.iinfo(integer.dtype)
     steps = torch.round(tensor.to(torch.float32) * (1.0 / scale)).double() + zero_point
     return steps.clamp(node.attrs.get("min", limits.min), node.attrs.get("max", limits.max)).to(integer.dtype)
-
-
-def _describe(types: Sequence[tuple[torch.dtype, tuple[int, ...]]]) -> str:
-    return ", ".join(f"{str(dtype).removeprefix('torch.')}{list(shape)}" for dtype, shape in types) or "no input"

@@ -273,7 +273,7 @@ def test_bad_files_are_input_errors():
 
 def test_wrong_inputs_are_input_errors():
     x = Value((2,), torch.float32)
-    with pytest.raises(InputError, match=r"takes float32\[2\], but was given int64\[2\]"):
+    with pytest.raises(InputError, match=r"has int64\[2\], where the program has float32\[2\]"):
         Executor(Program(Graph([x], [], [x])), None).run([INDICES])
 
 

@@ -12,7 +12,7 @@ from arm.graph.ir import Graph, Node, Operand, Origin, Quant, Value
 from arm.graph.program import Delegate, Program
 from arm.pte import container, kernels
 from arm.pte.flatbuffer import Table
-from arm.pte.tensors import DTYPES, dim_order, from_bytes
+from arm.pte.tensors import DTYPES, dim_order, from_bytes, value_of
 from arm.pte.write import FAST_SCRATCH_BYTES, INPUT_COUNT, Pte
 
 aten = torch.ops.aten
@@ -223,10 +223,7 @@ class _Reader:
 
     def _type(self, index: int) -> Value:
         tensor = self.values[index][1]
-        shape, order = tuple(tensor["sizes"]), tuple(tensor["dim_order"])
-        if min(shape, default=0) < 0 or sorted(order) != list(range(len(shape))):
-            raise ValueError(f"a tensor has sizes {shape} and dim order {order}")
-        value = Value(shape, DTYPES[tensor["scalar_type"]], dim_order=None if order == tuple(sorted(order)) else order)
+        value = value_of(tensor)
         if where := tensor["allocation_info"]:
             end = where["memory_offset_low"] + (where["memory_offset_high"] << 32) + value.nbytes
             if end > self.plan["non_const_buffer_sizes"][where["memory_id"]]:

@@ -1,8 +1,13 @@
 """Tensors as a runtime holds them: a type code, and bytes in a dim order."""
 
+from collections.abc import Sequence
+
 import torch
 
+from arm.errors import InputError
 from arm.graph.ir import Value
+from arm.graph.program import Program
+from arm.pte.flatbuffer import Table
 
 DTYPES = {
     0: torch.uint8,
@@ -24,6 +29,15 @@ DTYPES = {
     29: torch.uint64,
 }
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def inputs_of(program: Program) -> list[Value]:
+    """Those that the caller gives: all but the states."""
+    return program.graph.inputs[: len(program.graph.inputs) - len(program.states)]
+
+
+def outputs_of(program: Program) -> list[Value]:
+    return program.graph.outputs[: len(program.graph.outputs) - len(program.states)]
 
 
 def dim_order(value: Value) -> tuple[int, ...]:
@@ -59,3 +73,24 @@ def from_bytes(data: bytes, value: Value) -> torch.Tensor:
     if not data:
         return torch.empty(value.shape, dtype=value.dtype)
     return from_memory(torch.frombuffer(bytearray(data), dtype=value.dtype), value)
+
+
+def table_of(value: Value) -> Table:
+    """The fields that describe a tensor in a .pte or .bpte file."""
+    return {"scalar_type": DTYPE_CODES[value.dtype], "sizes": value.shape, "dim_order": dim_order(value)}
+
+
+def value_of(table: Table) -> Value:
+    shape, order = tuple(table["sizes"]), tuple(table["dim_order"])
+    if min(shape, default=0) < 0 or sorted(order) != list(range(len(shape))):
+        raise ValueError(f"a tensor has sizes {shape} and dim order {order}")
+    return Value(shape, DTYPES[table["scalar_type"]], dim_order=None if order == tuple(sorted(order)) else order)
+
+
+def check_types(tensors: Sequence[torch.Tensor], values: Sequence[Value], subject: str) -> None:
+    given, wanted = (
+        ", ".join(f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}" for item in items) or "no tensor"
+        for items in (tensors, values)
+    )
+    if given != wanted:
+        raise InputError(f"{subject} has {given}, where the program has {wanted}.")

@@ -12,7 +12,7 @@ from arm.options import Options
 from arm.pte import container, kernels
 from arm.pte.flatbuffer import Table
 from arm.pte.memory import Block, plan_memory
-from arm.pte.tensors import DTYPE_CODES, dim_order, is_contiguous, to_bytes
+from arm.pte.tensors import DTYPE_CODES, dim_order, inputs_of, is_contiguous, outputs_of, table_of, to_bytes
 from arm.target import Family
 
 # Compile specs of ours, each a u32 that is left out when it is 0.
@@ -52,16 +52,23 @@ def write_pte(program: Program, options: Options) -> Pte:
     on_cortex_m = target.family is Family.CORTEX_M or (target.is_ethos_u and not options.direct_drive)
     method = _Method(on_cortex_m)
     plan = method.forward(program)
-    plans = [plan, *(_constant_method(name, value) for name, value in scale_methods(program).items())]
+    plans = [plan, *(_constant_method(name, value) for name, value in _scale_methods(program).items())]
     data = container.pack(plans, method.payloads, list(method.constants), list(method.initial_states))
     return Pte(data, plan["non_const_buffer_sizes"][1], tuple(method.operators))
 
 
-def scale_methods(program: Program) -> dict[str, float | int]:
+def instruction_nodes(program: Program) -> list[Node | None]:
+    """The node that each instruction of the file stands for. A copy that the writer adds has none."""
+    method = _Method(on_cortex_m=False)
+    method.forward(program)
+    return [method.sources.get(step) for step in range(len(method.steps))]
+
+
+def _scale_methods(program: Program) -> dict[str, float | int]:
     """The constant methods that describe quantized inputs and outputs."""
     methods: dict[str, float | int] = {}
-    for side, values in (("input", program.graph.inputs), ("output", program.graph.outputs)):
-        for i, value in enumerate(values[: len(values) - len(program.states)]):
+    for side, values in (("input", inputs_of(program)), ("output", outputs_of(program))):
+        for i, value in enumerate(values):
             if value.quant:
                 methods[f"{side}{i}_scale"] = float(value.quant.scale)
                 methods[f"{side}{i}_zp"] = int(value.quant.zero_point)
@@ -97,6 +104,7 @@ class _Method:
         self.on_cortex_m = on_cortex_m
         self.values: list[tuple[str, Table]] = []
         self.steps: list[tuple[str, Table]] = []
+        self.sources: dict[int, Node] = {}
         self.delegates: list[Table] = []
         self.operators: dict[str, int] = {}
         self.payloads: dict[bytes, int] = {}
@@ -113,7 +121,7 @@ class _Method:
         for state, initial in zip(states, program.states):
             data = to_bytes(initial.to(state.type.dtype), state.type)
             self.values[state.index][1]["data_buffer_idx"] = _number(self.initial_states, data) + 1
-        wanted = [*graph.outputs[: len(graph.outputs) - count], *(state.type for state in states)]
+        wanted = [*outputs_of(program), *(state.type for state in states)]
         results = self._graph(graph, given, wanted)
 
         # What a state held must be saved if it is needed after the state has changed.
@@ -144,7 +152,9 @@ class _Method:
         emitters = {"call": self._call, "delegate": self._delegate, "cond": self._cond}
         emitters |= {"quantize": self._requantize, "dequantize": self._requantize}
         for node in graph.pruned().nodes:
-            results = emitters[node.op](node)
+            start, results = len(self.steps), emitters[node.op](node)
+            if len(self.steps) > start:
+                self.sources.setdefault(len(self.steps) - 1, node)
             self.held.update((value, (tensor,)) for value, tensor in zip(node.outputs, results, strict=True))
         outputs = [self._laid(value, dim_order(like)) for value, like in zip(graph.outputs, wanted, strict=True)]
         self.held = outer
@@ -297,8 +307,7 @@ class _Method:
 
     def _tensor(self, value: Value, block: Block | None, buffer: int = 0) -> _Tensor:
         self.tensors.append(_Tensor(len(self.values), value, block))
-        table = {"scalar_type": DTYPE_CODES[value.dtype], "sizes": value.shape, "dim_order": dim_order(value)}
-        self.values.append(("Tensor", table | {"data_buffer_idx": buffer}))
+        self.values.append(("Tensor", table_of(value) | {"data_buffer_idx": buffer}))
         return self.tensors[-1]
 
     def _kernel(self, name: str, args: list[Any]) -> None:
