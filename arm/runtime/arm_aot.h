@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-#define ARM_AOT_ALIGNMENT 16 /* Of the file, the arena and the fast scratch buffer. */
+#define ARM_AOT_FILE_ALIGNMENT 16
+#define ARM_AOT_ARENA_ALIGNMENT 32 /* A cache line. Also of the fast scratch buffer. */
 
 typedef enum {
   ARM_AOT_OK = 0,
@@ -81,7 +82,7 @@ typedef struct {
   const char* missing; /* After ARM_AOT_MISSING_KERNEL. */
   struct {
     const uint8_t* program;
-    uint32_t program_size, plan, step_count, loaded;
+    uint32_t program_size, plan, values, buffer_sizes, step_count, tests, loaded;
     uint8_t *planned, *scratch;
   } internal;
 } arm_aot_model;

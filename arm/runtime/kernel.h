@@ -34,6 +34,8 @@ struct Buffer {
   size_t size;
 };
 
+class Program;
+
 struct DelegateCall {
   const uint8_t* payload;  // Aligned to 16 bytes, in flash.
   size_t payload_size;
@@ -42,6 +44,8 @@ struct DelegateCall {
   uint32_t step;
   uint8_t* scratch;              // Aligned to 16 bytes, and shared by all delegates. Null in `check`.
   const arm_aot_config* config;  // For its kernels, fast scratch and profiler.
+  Program* program = nullptr;    // With `specs`, for Program::compile_spec. Only our loader's `check` has them.
+  uint32_t specs = 0;
 
   void layer_done(uint32_t layer) const {
     if (config->profiler) config->profiler(config->profiler_user, step, layer);
@@ -52,6 +56,7 @@ struct DelegateNeeds {
   uint32_t scratch_size = 0;
   uint32_t output_count = 0;      // How many of the last arguments it writes. The loader refuses constants there.
   const char* missing = nullptr;  // With ARM_AOT_MISSING_KERNEL: its name, ending in NUL, in the payload or static.
+  uint32_t fast_scratch_size = 0;
 };
 
 struct Delegate {

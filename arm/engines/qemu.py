@@ -1,0 +1,48 @@
+"""Our firmware on QEMU, with the simulator as its NPU."""
+
+import tempfile
+from pathlib import Path
+
+from arm.engines.job import Job, Run
+from arm.installed import find_program
+from arm.pte.tensors import from_bytes, to_bytes
+from arm.runtime import embed, firmware
+from arm.runtime.link import WHOLE_STEP, converse
+from arm.runtime.needs import Step, needs
+from arm.target import Family
+
+_NPU_HOST = "cortex-m55"
+_U85 = 2  # In the top four bits of the NPU's CONFIG register.
+
+
+def available() -> bool:
+    return all(map(find_program, (firmware.CROSS_COMPILER, firmware.QEMU)))
+
+
+def refusal(job: Job) -> str | None:
+    if needs(job.pte).npu_config >> 28 == _U85:
+        return "the simulator that stands in for the NPU has no Ethos-U85"
+    return embed.refusal(job.pte)
+
+
+def run(job: Job) -> Run:
+    found, graph = needs(job.pte), job.program.graph
+    core = job.target.name if job.target and job.target.family is Family.CORTEX_M else found.core or _NPU_HOST
+    calls = [[to_bytes(tensor, value) for tensor, value in zip(call, graph.inputs)] for call in job.calls]
+    with tempfile.TemporaryDirectory() as folder:
+        elf = job.firmware or Path(folder, "firmware.elf")
+        firmware.build(job.pte, core, elf)
+        # Profiling adds instructions, so the total is of another inference.
+        repeated = calls * 2 if len(calls) == 1 else calls
+        transcript = converse(firmware.qemu_command(core, elf), repeated, found.npu_config, profile_first=True)
+    outputs = [list(map(from_bytes, call, graph.outputs)) for call in transcript.outputs[: len(calls)]]
+    instructions = transcript.ticks[0] if calls else None
+    return Run(outputs, instructions, job.firmware, _named(transcript.layers, found.steps))
+
+
+def _named(layers: list[tuple[int, int, int]], steps: list[Step]) -> list[tuple[str, int]]:
+    return [
+        (steps[step].name if layer == WHOLE_STEP else steps[step].layers[layer], ticks)
+        for step, layer, ticks in layers
+        if layer != WHOLE_STEP or not steps[step].layers  # After a delegate's last layer there is only its return.
+    ]

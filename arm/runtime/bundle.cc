@@ -1,0 +1,59 @@
+// A .bpte's tests. Linked only if the firmware calls for them.
+#include "arm/runtime/schema.h"
+#include "arm/runtime/strided.h"
+
+namespace arm_aot {
+namespace {
+
+// Reads a bundled tensor, which must be of the same shape and type as `like`.
+bool read_bundled(FlatBuffer& file, uint32_t value, const Tensor& like, Tensor& tensor) {
+  using schema::BundledTensor;
+  file.require(file.byte_field(value, schema::Union::kType) == BundledTensor::kUnionType, ARM_AOT_UNSUPPORTED);
+  const uint32_t table = file.child(value, schema::Union::kValue);
+  read_layout(file, file.byte_field(table, BundledTensor::kType), file.child(table, BundledTensor::kSizes),
+              file.child(table, BundledTensor::kDimOrder), tensor);
+  const Buffer data = file.bytes(file.child(table, BundledTensor::kData), element_size(tensor.dtype));
+  tensor.data = data.data;
+  return file.require(data.size >= tensor.bytes && tensor.dtype == like.dtype && same_shape(tensor, like));
+}
+
+bool is_close(const Tensor& got, const Tensor& expected, float rtol, float atol) {
+  Walk walk(expected, got);
+  const uint32_t size = element_size(got.dtype);
+  for (auto *at = static_cast<const uint8_t*>(got.data), *end = at + got.bytes; at != end; at += size) {
+    const uint8_t* wanted = walk.next();
+    if (!__builtin_memcmp(at, wanted, size)) continue;
+    if (got.dtype != ARM_AOT_FLOAT32) return false;
+    const float value = load<float>(wanted), error = __builtin_fabsf(load<float>(at) - value);
+    if (!(error <= atol + rtol * __builtin_fabsf(value)) || error > __FLT_MAX__) return false;
+  }
+  return true;
+}
+
+void run_test(arm_aot_model& model, FlatBuffer& file, uint32_t test, float rtol, float atol) {
+  const uint32_t inputs = file.child(test, schema::Case::kInputs), outputs = file.child(test, schema::Case::kExpected);
+  file.require(file.length(inputs) == model.input_count && file.length(outputs) == model.output_count);
+  Tensor live, bundled;
+  for (uint32_t i = 0; !arm_aot_input(&model, i, &live); ++i) {
+    if (read_bundled(file, file.table_in(inputs, i), live, bundled)) convert(bundled, live);
+  }
+  if (!file.status) file.status = arm_aot_run(&model);
+  for (uint32_t i = 0; !arm_aot_output(&model, i, &live); ++i) {
+    if (read_bundled(file, file.table_in(outputs, i), live, bundled)) {
+      file.require(is_close(live, bundled, rtol, atol), ARM_AOT_SELF_TEST_FAILED);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace arm_aot
+
+arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol) {
+  if (!model->test_count || arm_aot_reset(model)) return ARM_AOT_BAD_ARGUMENT;
+  arm_aot::FlatBuffer file(static_cast<const uint8_t*>(model->config.file), model->config.file_size);
+  for (uint32_t i = 0; i < model->test_count && !file.status; ++i) {
+    arm_aot::run_test(*model, file, file.table_in(model->internal.tests, i), rtol, atol);
+  }
+  arm_aot_reset(model);
+  return file.status;
+}

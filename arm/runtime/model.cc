@@ -1,0 +1,307 @@
+// Loading and running. The arena holds the steps, then the planned tensors, then the delegates' scratch.
+// arm/runtime/needs.py computes the same sizes ahead of time.
+#include "arm/runtime/program.h"
+#include "arm/runtime/schema.h"
+
+namespace arm_aot {
+namespace {
+
+constexpr uint32_t kForward = id_of("forward");
+
+// One instruction, resolved at load. A delegate's is followed by its arguments, and any other by its Operands.
+struct Step {
+  const arm_aot_kernel* kernel;  // Null for a jump.
+  const uint8_t* payload;        // Null but for a delegate.
+  size_t size;                   // Of the payload, or where a jump goes if `from` holds a false.
+  size_t tail;                   // The bytes that follow.
+
+  Buffer* args() { return reinterpret_cast<Buffer*>(this + 1); }
+  uint32_t arg_count() const { return tail / sizeof(Buffer); }
+  Operands& operands() { return *reinterpret_cast<Operands*>(this + 1); }
+  Step* next() { return reinterpret_cast<Step*>(reinterpret_cast<uint8_t*>(this + 1) + tail); }
+};
+static_assert(sizeof(Operands) == 12 * sizeof(void*) + 48);
+
+constexpr Operator kMove = {{}, nullptr, copy_bytes};
+
+DelegateCall call_of(const arm_aot_model& model, Step& step, uint32_t index, uint8_t* scratch) {
+  return {step.payload, step.size, step.args(), step.arg_count(), index, scratch, &model.config};
+}
+
+void load_operator(arm_aot_model& model, Program& program, uint32_t call, Step& step) {
+  const uint32_t operators = program.child(model.internal.plan, schema::Plan::kOperators);
+  const uint32_t entry = program.table_in(operators, program.word_field(call, schema::Call::kCallee));
+  model.missing = program.text(program.child(entry, schema::Operator::kName));
+  const char* overload = program.text(program.child(entry, schema::Operator::kOverload));
+  const uint32_t id = id_of(overload, id_of(".", id_of(model.missing)));
+  const auto* found = find_kernel<Operator>(model.config.kernels, arm_aot_kernel::kOperator, id);
+  if (!program.require(found, ARM_AOT_MISSING_KERNEL)) return;
+  step.kernel = &found->kernel;
+  found->prepare(program, program.child(call, schema::Call::kArguments), step.operands());
+}
+
+void load_move(Program& program, uint32_t call, Step& step) {
+  Operands& operands = step.operands();
+  program.tensor(program.word_field(call, schema::Move::kFrom), operands.from);
+  program.writable_tensor(program.word_field(call, schema::Move::kTo), operands.to);
+  program.require(operands.from.bytes == operands.to.bytes);
+  step.kernel = &kMove.kernel;
+}
+
+void load_jump(Program& program, uint32_t call, Step& step, uint32_t index) {
+  const uint32_t condition = program.word_field(call, schema::Jump::kCondition);
+  step.size = program.word_field(call, schema::Jump::kDestination);
+  program.require(step.size <= program.model.internal.step_count);
+  program.require(step.size > index, ARM_AOT_UNSUPPORTED);  // Without loops, every run ends.
+  Tensor& flags = step.operands().from;
+  if (program.value_type(condition) != schema::kBool) {
+    program.tensor(condition, flags);
+    program.require(flags.dtype == ARM_AOT_BOOL);
+  } else if (!program.byte_field(program.value(condition, schema::kBool), schema::kOnlyField)) {
+    flags.data = const_cast<char*>("");  // One false.
+    flags.bytes = 1;
+  }
+}
+
+// Fills in `step`, and returns the scratch that it needs.
+uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, Step& step, uint32_t index) {
+  const uint32_t delegates = program.child(model.internal.plan, schema::Plan::kDelegates);
+  const uint32_t entry = program.table_in(delegates, program.word_field(call, schema::Call::kCallee));
+  const uint32_t reference = program.child(entry, schema::Delegate::kData);
+  const uint32_t data_index = program.word_field(reference, schema::DataReference::kIndex);
+  Buffer payload;
+  if (program.byte_field(reference, schema::DataReference::kInSegment)) {
+    payload = program.segment(data_index);
+  } else {
+    const uint32_t data = program.table_in(program.child(program.root(), schema::Program::kDelegateData), data_index);
+    payload = program.bytes(program.child(data, schema::kOnlyField), ARM_AOT_FILE_ALIGNMENT);
+  }
+  step.payload = payload.data;
+  step.size = payload.size;
+
+  const uint32_t arguments = program.child(call, schema::Call::kArguments);
+  Tensor tensor;
+  for (uint32_t i = 0; i < step.arg_count(); ++i) {
+    program.tensor(program.word_in(arguments, i), tensor);
+    step.args()[i] = {static_cast<uint8_t*>(tensor.data), tensor.bytes};
+  }
+
+  model.missing = program.text(program.child(entry, schema::Delegate::kId));
+  const auto* found = find_kernel<Delegate>(model.config.kernels, arm_aot_kernel::kDelegate, id_of(model.missing));
+  program.require(payload.size);
+  DelegateCall checked = call_of(model, step, index, nullptr);
+  checked.program = &program;
+  checked.specs = program.child(entry, schema::Delegate::kCompileSpecs);
+  if (!program.require(found, ARM_AOT_MISSING_KERNEL)) return 0;
+  step.kernel = &found->kernel;
+
+  DelegateNeeds needs;
+  const Status status = found->check(checked, needs);
+  if (needs.missing) model.missing = needs.missing;
+  program.require(!status, status);
+  program.require(needs.output_count <= step.arg_count() && needs.scratch_size <= kLargestSize - ARM_AOT_ARENA_ALIGNMENT);
+  for (uint32_t i = 1; i <= needs.output_count && !program.status; ++i) {
+    program.writable_tensor(program.word_in(arguments, step.arg_count() - i), tensor);
+  }
+  const size_t fast_scratch = model.config.fast_scratch ? model.config.fast_scratch_size : 0;
+  program.require(needs.fast_scratch_size <= fast_scratch, ARM_AOT_FAST_SCRATCH_TOO_SMALL);
+  return needs.scratch_size;
+}
+
+uint32_t tail_size(Program& program, uint32_t instruction) {
+  if (program.byte_field(instruction, schema::Union::kType) != schema::kDelegateCall) return sizeof(Operands);
+  const uint32_t count = program.length(program.child(program.child(instruction, schema::Union::kValue), schema::Call::kArguments));
+  program.require(count <= 0xFFFF);
+  return count * sizeof(Buffer);
+}
+
+// Adds to what the arena must hold, and says whether that fits.
+bool reserve(arm_aot_model& model, Program& program, uint32_t size) {
+  model.arena_needed += align_up(size, ARM_AOT_ARENA_ALIGNMENT);
+  return program.require(model.arena_needed <= kLargestSize) && model.arena_needed <= model.config.arena_size;
+}
+
+void load_steps(arm_aot_model& model, Program& program) {
+  const uint32_t chains = program.child(model.internal.plan, schema::Plan::kChains);
+  program.require(program.length(chains) == 1, ARM_AOT_UNSUPPORTED);
+  const uint32_t instructions = program.child(program.table_in(chains, 0), schema::Chain::kInstructions);
+  const uint32_t count = model.internal.step_count = program.length(instructions);
+
+  uint32_t step_bytes = 0;
+  for (uint32_t i = 0; i < count && !program.status; ++i) {
+    step_bytes += sizeof(Step) + tail_size(program, program.table_in(instructions, i));
+    program.require(step_bytes <= kLargestSize);
+  }
+  auto* const arena = static_cast<uint8_t*>(model.config.arena);
+  const bool steps_fit = reserve(model, program, step_bytes);
+  const size_t planned_at = model.arena_needed;
+  reserve(model, program, program.planned_before(program.length(model.internal.buffer_sizes)));
+  if (!program.require(steps_fit, ARM_AOT_ARENA_TOO_SMALL)) return;
+
+  // Nothing reads or writes through these until all of it is known to fit.
+  model.internal.planned = arena + planned_at;
+  model.internal.scratch = arena + model.arena_needed;
+  uint32_t scratch = 0;
+  __builtin_memset(arena, 0, step_bytes);
+  auto* step = reinterpret_cast<Step*>(arena);
+  for (uint32_t i = 0; i < count && !program.status; ++i, step = step->next()) {
+    const uint32_t instruction = program.table_in(instructions, i);
+    const uint32_t type = program.byte_field(instruction, schema::Union::kType);
+    const uint32_t call = program.child(instruction, schema::Union::kValue);
+    step->tail = tail_size(program, instruction);
+    if (type == schema::kDelegateCall) {
+      const uint32_t size = load_delegate(model, program, call, *step, i);
+      scratch = size > scratch ? size : scratch;
+    } else if (type == schema::kKernelCall) {
+      load_operator(model, program, call, *step);
+    } else if (type == schema::kMoveCall) {
+      load_move(program, call, *step);
+    } else if (type == schema::kJumpFalseCall) {
+      load_jump(program, call, *step, i);
+    } else {
+      program.require(type == schema::kFreeCall);  // It stays a jump that is never taken.
+    }
+  }
+  program.require(reserve(model, program, scratch), ARM_AOT_ARENA_TOO_SMALL);
+}
+
+// The one value that the constant method "{kind}{index}{suffix}" returns, or 0 if there is no such method.
+uint32_t constant(Program& program, const char* kind, uint32_t index, const char* suffix) {
+  char digits[11], *first = digits + 10;
+  *first = 0;
+  do *--first = '0' + index % 10;
+  while (index /= 10);
+  const uint32_t plan = program.method(id_of(suffix, id_of(first, id_of(kind))));
+  if (!plan) return 0;
+  const uint32_t value = program.word_in(program.child(plan, schema::Plan::kOutputs), 0);
+  return program.child(program.table_in(program.child(plan, schema::Plan::kValues), value), schema::Union::kValue);
+}
+
+Status describe(const arm_aot_model& model, uint32_t index, Tensor& tensor, bool is_input) {
+  if (!model.internal.loaded || index >= (is_input ? model.input_count : model.output_count)) {
+    return ARM_AOT_BAD_ARGUMENT;
+  }
+  Program program(model);
+  const uint32_t list = program.child(model.internal.plan, is_input ? schema::Plan::kInputs : schema::Plan::kOutputs);
+  const uint32_t value = program.word_in(list, index);
+  if (is_input) {
+    program.writable_tensor(value, tensor);
+  } else {
+    program.tensor(value, tensor);
+  }
+  const char* kind = is_input ? "input" : "output";
+  tensor.scale = program.real(constant(program, kind, index, "_scale"));
+  tensor.zero_point = program.integer(constant(program, kind, index, "_zp"));
+  return program.status;
+}
+
+// Points `model` at the .pte, which is the file or lies inside it.
+Status find_program(arm_aot_model& model) {
+  const arm_aot_config& config = model.config;
+  Buffer pte = {static_cast<uint8_t*>(const_cast<void*>(config.file)), config.file_size};
+  FlatBuffer file(pte.data, pte.size);
+  file.require(pte.size <= kLargestSize, ARM_AOT_UNSUPPORTED);
+  if (file.has_identifier("BP08")) {
+    pte = file.bytes(file.child(file.root(), schema::Bundle::kProgram), ARM_AOT_FILE_ALIGNMENT);
+    const uint32_t suites = file.child(file.root(), schema::Bundle::kSuites);
+    for (uint32_t i = file.length(suites); i--;) {
+      const uint32_t suite = file.table_in(suites, i);
+      if (id_of(file.text(file.child(suite, schema::Suite::kMethod))) == kForward) {
+        model.internal.tests = file.child(suite, schema::Suite::kCases);
+      }
+    }
+    model.test_count = file.length(model.internal.tests);
+  }
+  model.internal.program = pte.data;
+  model.internal.program_size = pte.size;
+  if (file.require(pte.size >= 8, ARM_AOT_TRUNCATED)) {
+    file.require(pte.data[4] == 'E' && pte.data[5] == 'T', ARM_AOT_FOREIGN_FILE);
+    file.require(pte.data[6] == '1' && pte.data[7] == '2', ARM_AOT_WRONG_VERSION);
+  }
+  return file.status;
+}
+
+Status load_model(arm_aot_model& model) {
+  const arm_aot_config& config = model.config;
+  if (!config.file || !config.arena || !config.kernels) return ARM_AOT_BAD_ARGUMENT;
+  if (uintptr_t(config.file) % ARM_AOT_FILE_ALIGNMENT) return ARM_AOT_FILE_MISALIGNED;
+  if ((uintptr_t(config.arena) | uintptr_t(config.fast_scratch)) % ARM_AOT_ARENA_ALIGNMENT) {
+    return ARM_AOT_ARENA_MISALIGNED;
+  }
+  if (const Status status = find_program(model)) return status;
+
+  Program program(model);
+  for (uint32_t i = program.length(program.child(program.root(), schema::Program::kSegments)); i--;) program.segment(i);
+  const uint32_t plan = model.internal.plan = program.method(kForward);
+  program.require(plan, ARM_AOT_UNSUPPORTED);
+  model.internal.values = program.child(plan, schema::Plan::kValues);
+  model.internal.buffer_sizes = program.child(plan, schema::Plan::kBufferSizes);
+  model.input_count = program.length(program.child(plan, schema::Plan::kInputs));
+  model.output_count = program.length(program.child(plan, schema::Plan::kOutputs));
+  load_steps(model, program);
+
+  model.internal.loaded = true;
+  Status status = program.status;
+  Tensor tensor;
+  for (uint32_t i = 0; i < model.input_count && !status; ++i) status = describe(model, i, tensor, true);
+  for (uint32_t i = 0; i < model.output_count && !status; ++i) status = describe(model, i, tensor, false);
+  return status ? status : arm_aot_reset(&model);
+}
+
+}  // namespace
+}  // namespace arm_aot
+
+using namespace arm_aot;
+
+Status arm_aot_load(arm_aot_model* model, const arm_aot_config* config) {
+  const arm_aot_config kept = *config;  // It may be the model's own.
+  *model = {};
+  model->config = kept;
+  const Status status = load_model(*model);
+  model->internal.loaded = !status;
+  if (status != ARM_AOT_MISSING_KERNEL) model->missing = nullptr;
+  return status;
+}
+
+Status arm_aot_input(const arm_aot_model* model, uint32_t index, Tensor* tensor) {
+  return describe(*model, index, *tensor, true);
+}
+
+Status arm_aot_output(const arm_aot_model* model, uint32_t index, Tensor* tensor) {
+  return describe(*model, index, *tensor, false);
+}
+
+Status arm_aot_reset(arm_aot_model* model) {
+  if (!model->internal.loaded) return ARM_AOT_BAD_ARGUMENT;
+  __builtin_memset(model->internal.planned, 0, model->internal.scratch - model->internal.planned);
+  Program program(*model);
+  for (uint32_t i = program.length(model->internal.values); i--;) {
+    if (program.value_type(i) != schema::kTensor) continue;
+    const uint32_t table = program.value(i, schema::kTensor);
+    if (!program.field(table, schema::Tensor::kAllocation)) continue;
+    Tensor tensor;
+    if (const uint8_t* first = program.tensor(i, tensor)) __builtin_memcpy(tensor.data, first, tensor.bytes);
+  }
+  return program.status;
+}
+
+Status arm_aot_run(arm_aot_model* model) {
+  if (!model->internal.loaded) return ARM_AOT_BAD_ARGUMENT;
+  auto* step = static_cast<Step*>(model->config.arena);
+  for (uint32_t i = 0, next = 0; i < model->internal.step_count; ++i, step = step->next()) {
+    if (i < next) continue;
+    const DelegateCall call = call_of(*model, *step, i, model->internal.scratch);
+    Status status = ARM_AOT_OK;
+    if (step->payload) {
+      status = reinterpret_cast<const Delegate*>(step->kernel)->run(call);
+    } else if (step->kernel) {
+      status = reinterpret_cast<const Operator*>(step->kernel)->run(step->operands());
+    } else {
+      const Tensor& flags = step->operands().from;
+      for (size_t j = 0; j < flags.bytes; ++j) next = static_cast<const uint8_t*>(flags.data)[j] ? next : step->size;
+    }
+    if (status) return status;
+    call.layer_done(ARM_AOT_WHOLE_STEP);
+  }
+  return ARM_AOT_OK;
+}

@@ -1,0 +1,62 @@
+// The values and data of a .pte, as addresses in flash and in the arena.
+#pragma once
+
+#include "arm/runtime/flatbuffer.h"
+
+namespace arm_aot {
+
+using Tensor = arm_aot_tensor;
+constexpr uint32_t kMaxRank = 16;  // As in ExecuTorch.
+constexpr uint32_t kPlannedAlignment = 16;
+
+uint32_t element_size(uint32_t dtype);  // 0 for a type that we do not know.
+
+// Fills in all but `data`, `scale` and `zero_point`.
+void read_layout(FlatBuffer& file, uint32_t dtype, uint32_t sizes, uint32_t dim_order, Tensor& tensor);
+
+class Program : public FlatBuffer {
+ public:
+  explicit Program(const arm_aot_model& model)
+      : FlatBuffer(model.internal.program, model.internal.program_size), model(model) {}
+
+  const arm_aot_model& model;
+
+  uint32_t method(uint32_t name_id);  // 0 if there is none.
+  uint32_t planned_before(uint32_t buffer);  // The bytes that the planned buffers before this one take.
+  Buffer segment(uint32_t index);
+  Buffer compile_spec(uint32_t specs, uint32_t key_id);
+
+  uint32_t value_type(uint32_t index);
+  uint32_t value(uint32_t index, uint32_t type);  // Its table. `index` is among the model's values.
+  int32_t integer(uint32_t table);
+  float real(uint32_t table);
+
+  // Returns what the tensor holds before the first run, or null if the file does not say.
+  const uint8_t* tensor(uint32_t index, Tensor& tensor);
+  void writable_tensor(uint32_t index, Tensor& tensor);
+
+ private:
+  Buffer subsegment(uint32_t subsegments, uint32_t index);
+};
+
+// All that a CPU operator needs at run time. It lives in the arena, so a run reads none of the file's tables.
+struct Operands {
+  Tensor from, to;
+  union {
+    Tensor indices;
+    struct {
+      int32_t min, max;
+    } limits;
+  };
+};
+
+struct Operator {
+  arm_aot_kernel kernel;  // Its id is that of "namespace::name.overload".
+  // At load. `arguments` is the vector of value indices, with the result last. Fails through `program.require`.
+  void (*prepare)(Program& program, uint32_t arguments, Operands& operands);
+  Status (*run)(const Operands& operands);
+};
+
+Status copy_bytes(const Operands& operands);
+
+}  // namespace arm_aot
