@@ -23,14 +23,15 @@ from arm.frontend.model import Model
 from arm.frontend.models import as_model, load_model
 from arm.frontend.samples import Samples, load_samples, only_sample
 from arm.frontend.signature import Sample, check_finite
-from arm.graph.ir import Origin
 from arm.graph.program import Program
 from arm.options import Options
 from arm.pte.read import read_pte
 from arm.pte.write import write_pte
 from arm.report import warnings as concerns
 from arm.report.accuracy import Accuracy
+from arm.report.advice import advice
 from arm.report.facts import Report, program_facts
+from arm.report.layers import layer_facts, memory_facts
 from arm.report.summary import summary
 from arm.request import Request, resolve_options
 from arm.target import Family
@@ -41,7 +42,7 @@ CHECKED_SAMPLES = 4  # Of the calibration data, when there is no test data.
 
 @dataclass(eq=False)
 class Result:
-    """A compiled model. `pte` and `report` and the methods with docstrings are public."""
+    """A compiled model. `pte`, `report`, `save` and `run` are public."""
 
     pte: bytes
     report: Report
@@ -84,9 +85,14 @@ class Result:
             delegate.graph = graphs[delegate.payload]
         return program
 
-    @cached_property
-    def layer_errors(self) -> list[tuple[Origin, float]]:
-        return list(self.compiled.layer_errors(list(islice(self.samples, CHECKED_SAMPLES))))
+    def explain(self) -> None:
+        """Add the report's keys about layers, which take further runs of the model."""
+        if self.report["layers"] is None:
+            samples = list(islice(self.samples, CHECKED_SAMPLES))
+            errors = [] if self.report["sqnr_db"] is None else self.compiled.layer_errors(samples)
+            self.report["layers"] = layer_facts(self.compiled.program, self.compiled.delegated, errors)
+            self.report["memory"] = memory_facts(self.compiled.program)
+            self.report["advice"] = advice(self.report)
 
     def compare(self, data: str, pairs: Iterable[tuple[Sample, list[torch.Tensor]]]) -> None:
         """Record how the program's outputs for some calls in a row compare with the float model's."""
@@ -98,7 +104,10 @@ class Result:
 
     def shortfall(self) -> str | None:
         floor = concerns.min_sqnr(self.options.min_sqnr, self.options.quantize)
-        return concerns.low_accuracy(self.report, floor, self.layer_errors) if self.report["sqnr_db"] < floor else None
+        if self.report["sqnr_db"] >= floor:
+            return None
+        self.explain()
+        return concerns.low_accuracy(self.report, floor)
 
 
 def compile(
@@ -123,6 +132,7 @@ def compile(
         else:
             loaded = as_model(type(model).__name__, model, example_inputs)
         result = build(loaded, request)
+    result.explain()
     if result.failure:
         raise CheckError(result.failure)
     for message in result.report["warnings"]:
@@ -159,7 +169,7 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
     notes += concerns.about_flags(options)
 
     compiled = compile_program(exported, options, calibration, progress=progress)
-    pte = write_pte(compiled.program, options)
+    pte = write_pte(compiled.program, options).data
     report = program_facts(compiled.program, pte) | {
         "model": model.name,
         "target": options.target.name,
@@ -169,10 +179,12 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
         "delegated_ops": len(compiled.delegated),
         "calibration_samples": len(calibration) * (request.calibration_data is not None) if options.quantize else None,
     }
-    report["warnings"] = [*notes, *compiled.warnings]
-    result = Result(pte.data, report, model, exported, options, compiled, test or calibration)
+    report["warnings"] = [*notes, *compiled.warnings, *concerns.about_program(report, options)]
+    result = Result(pte, report, model, exported, options, compiled, test or calibration)
     if request.verify:
         _verify(result, "test" if test else "example" if request.calibration_data is None else "calibration", progress)
+    if options.sram_limit is not None and report["ram_bytes"] > options.sram_limit:
+        result.failure = f"It needs {report['ram_bytes']:,} bytes of RAM, over the limit of {options.sram_limit:,}."
     return result
 
 

@@ -34,6 +34,7 @@ def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str
 
             return write_etrecord(result.exported, result.compiled.program)
         case ".json" | ".html":
+            result.explain()
             return render_report(result.report, path)
     raise InputError(f"{path}: the name must end in .pte, .bpte, .h, .bin, .json or .html.")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from arm.backends.vela_config import load_config
 from arm.errors import InputError
 from arm.frontend.image_format import ImageFormat
 from arm.options import Options
@@ -48,6 +49,10 @@ def resolve_options(target_name: str, **settings: Any) -> Options:
         raise InputError(f"{target.name} has no 16-bit operators. Use TOSA-1.0+INT+int16.")
     if options.cpu_fallback == "cortex-m" and not (target.is_ethos_u or target.family is Family.CORTEX_M):
         raise InputError(f"--cpu_fallback cortex-m is for systems with a Cortex-M, and {target.name} is not one.")
+    if options.debug_mode and not options.intermediates:
+        raise InputError("--enable_debug_mode needs a folder for its files. Give --intermediates DIR.")
+    if target.is_ethos_u:
+        load_config(options)
     return options
 
 

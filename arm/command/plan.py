@@ -47,8 +47,6 @@ def make_plan(args: argparse.Namespace) -> Plan:
     for flag in ("evaluate", "evaluate_config", "enable_qdq_fusion_pass"):
         if getattr(args, flag):
             warn(f"--{flag} has no effect." + " To evaluate a model, give --test_data." * flag.startswith("evaluate"))
-    if args.enable_debug_mode == "json" and not args.intermediates:
-        warn("--enable_debug_mode json writes nothing without --intermediates.")
     return Plan(
         args.model_name, args.model_input, args.so_library, request, program, args.header, etrecord, args.report
     )

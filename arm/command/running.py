@@ -26,7 +26,7 @@ from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Sample, Signature
 from arm.graph.program import Program
 from arm.pte.bundle import is_bundle, read_bundle
-from arm.pte.read import describe_pte, read_pte
+from arm.pte.read import read_pte
 from arm.report.accuracy import Accuracy
 from arm.report.facts import Report, program_facts
 from arm.target import parse_target
@@ -61,7 +61,7 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
             bundle = read_bundle(data)
             data, cases = bundle.pte, [] if args.model_input else bundle.cases
         program = read_pte(data)
-        report = program_facts(program, describe_pte(data)) | {"pte": str(args.program), "target": args.target}
+        report = program_facts(program, data) | {"pte": str(args.program), "target": args.target}
     if args.min_sqnr is not None and not cases:
         raise InputError(f"{args.program}: --min_sqnr needs expected outputs. Give a .bpte without --model_input.")
     calls = [list(case.inputs) for case in cases] or [_given_input(program, args, report)]

@@ -16,7 +16,7 @@ CALIBRATION_IMAGES, TEST_IMAGES, EPOCHS, BATCH = 64, 200, 30, 32
 
 def main() -> None:
     torch.manual_seed(0)
-    digits = importlib.import_module("sklearn.datasets").load_digits()
+    digits = importlib.import_module("sklearn.datasets").load_digits()  # optional
     order = torch.randperm(len(digits.target))
     images = torch.tensor(digits.images, dtype=torch.float32)[order, None] / 16
     labels = torch.tensor(digits.target)[order]

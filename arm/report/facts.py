@@ -7,26 +7,25 @@ from arm.engines.host import all_nodes, delegates, user_inputs, user_outputs
 from arm.frontend.arrays import dtype_name
 from arm.graph.ir import Origin, Value
 from arm.graph.program import Program
-from arm.pte.write import Pte
-from arm.runtime.needs import needs
+from arm.runtime.needs import ETHOS_U, needs
 
 Report = dict[str, Any]
 VERSION = 1
+NOT_DELEGATED = "it is not delegated"
 _FILLED_LATER = (
-    *("model", "target", "pte", "delegated_ops"),
+    *("model", "target", "pte", "precision", "calibration_samples", "delegated_ops"),
     *("sqnr_db", "output_sqnr_db", "checked_on", "checked_samples"),
     *("top1_agreement", "top1_accuracy", "float_top1_accuracy"),
-    *("layers", "memory", "engine", "instructions", "firmware", "steps"),
+    *("layers", "memory", "advice", "engine", "instructions", "firmware", "steps"),
 )
 
 
-def program_facts(program: Program, pte: Pte) -> Report:
+def program_facts(program: Program, pte: bytes) -> Report:
     """All the keys, with the values that the program alone decides."""
     parts = delegates(program)
     calls = [node for node in all_nodes(program.graph) if node.op == "call"]
-    scratch = max((part.scratch_bytes for part in parts), default=0)
-    fast_scratch = max((part.fast_scratch_bytes for part in parts), default=0)
-    estimates = [part.cycles for part in parts if part.cycles is not None]
+    memory = needs(pte)
+    estimates = [part.cycles for part in parts if part.backend == ETHOS_U and part.cycles is not None]
     return {
         "version": VERSION,
         **dict.fromkeys(_FILLED_LATER),
@@ -35,18 +34,19 @@ def program_facts(program: Program, pte: Pte) -> Report:
             {
                 "op": str(node.attrs["target"]),
                 "source": source_of(node.origin),
-                "reason": node.attrs.get("reason", "it is not delegated"),
+                "reason": node.attrs.get("reason", NOT_DELEGATED),
             }
             for node in calls
         ],
         "cycles": sum(estimates) if estimates else None,
-        "ram_bytes": needs(pte.data).arena_bytes + fast_scratch,
-        "planned_bytes": pte.planned_bytes,
-        "scratch_bytes": scratch,
-        "fast_scratch_bytes": fast_scratch,
-        "flash_bytes": len(pte.data),
+        "ram_bytes": memory.arena_bytes + memory.fast_scratch_bytes,
+        "planned_bytes": memory.planned_bytes,
+        "scratch_bytes": memory.scratch_bytes,
+        "fast_scratch_bytes": memory.fast_scratch_bytes,
+        "flash_bytes": len(pte),
         "inputs": [_tensor_facts(value) for value in user_inputs(program)],
         "outputs": [_tensor_facts(value) for value in user_outputs(program)],
+        "stock_runtime_ops": memory.missing_operators,
         "warnings": [],
     }
 
@@ -56,10 +56,10 @@ def source_of(origin: Origin) -> str | None:
     return origin.source.removeprefix(os.path.join(os.getcwd(), "")) or None
 
 
-def place_of(origin: Origin) -> str:
+def place_of(layer: Report) -> str:
     """How a sentence names a layer."""
-    details = ", ".join(filter(None, (origin.module and origin.op, source_of(origin))))
-    return f"{origin.module or origin.op} ({details})" if details else origin.op
+    details = ", ".join(filter(None, (layer["module"] and layer["op"], layer["source"])))
+    return f"{layer['module'] or layer['op']} ({details})" if details else layer["op"]
 
 
 def _tensor_facts(value: Value) -> Report:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from arm.report.facts import Report
+from arm.report.facts import NOT_DELEGATED, Report
 
 _LISTED_OPERATORS = 8
 _PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "TOSA": "TOSA"}
@@ -68,7 +68,7 @@ def _cpu_rows(report: Report) -> list[tuple[str, str]]:
     lines = [
         f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}"
         for (op, source, reason), count in kinds.items()
-        if reason != "it is not delegated"
+        if reason != NOT_DELEGATED
     ]
     if len(lines) > _LISTED_OPERATORS:
         lines[_LISTED_OPERATORS - 1 :] = [f"  and {len(lines) - _LISTED_OPERATORS + 1} more; see --report"]
@@ -83,9 +83,7 @@ def _accuracy(report: Report) -> str:
         return f"{figure} against the bundled outputs"
     samples = counted(report["checked_samples"], f"{report['checked_on']} sample")
     if report["checked_on"] == "example":
-        samples = "the example input" + ", which is also the calibration sample" * (
-            report.get("calibration_samples") == 0
-        )
+        samples = "the example input" + ", which is also the calibration sample" * (report["calibration_samples"] == 0)
     return f"{figure} against the float model, on {samples}"
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from arm.backends.vela_config import load_config
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
 from arm.frontend.samples import Samples
-from arm.graph.ir import Origin
 from arm.options import DEFAULT_MIN_SQNR_DB, Options
-from arm.report.facts import Report, place_of
+from arm.report.advice import accuracy_mend
+from arm.report.facts import Report
+from arm.report.summary import size_text
 from arm.target import Family
 
 FLOAT_MIN_SQNR_DB = 40.0  # Rounding in bfloat16 reaches about this. Anything worse is a fault.
@@ -45,25 +47,23 @@ def min_sqnr(min_sqnr_flag: float | None, quantized: bool) -> float:
     return DEFAULT_MIN_SQNR_DB if quantized else FLOAT_MIN_SQNR_DB
 
 
-def low_accuracy(report: Report, floor: float, layer_errors: Sequence[tuple[Origin, float]]) -> str:
+def low_accuracy(report: Report, floor: float) -> str:
     worst = report["output_sqnr_db"].index(report["sqnr_db"])
     text = f"Accuracy is low: output {worst} has an SQNR of {report['sqnr_db']:.1f} dB, which is below {floor:g} dB."
-    if not layer_errors:
-        return text
-    origin, before, after = worst_layer(layer_errors)
-    text += f" Most is lost at {place_of(origin)}, which takes it from {before:.1f} to {after:.1f} dB."
-    wider = f"--module_precision {origin.module}=a16w8" if origin.module else "--precision a16w8"
-    return (
-        text
-        + " Calibrate on samples like the real inputs"
-        + (f", or try {wider}." if report["precision"] == "int8" else ".")
-    )
+    return f"{text} {accuracy_mend(report)}".strip()
 
 
-def worst_layer(layer_errors: Sequence[tuple[Origin, float]]) -> tuple[Origin, float, float]:
-    """The layer that falls furthest below all before it, with the SQNR before and after it."""
-    falls, lowest = [], 48.0  # The most that 8 bits give.
-    for origin, sqnr in layer_errors:
-        falls.append((origin, lowest, max(sqnr, -99.0)))
-        lowest = min(lowest, falls[-1][2])
-    return max(falls, key=lambda fall: fall[1] - fall[2])
+def about_program(report: Report, options: Options) -> Iterator[str]:
+    if options.target.is_ethos_u and report["cycles"] and options.sram_limit is None:
+        config = load_config(options)
+        if config.sram_bytes and report["ram_bytes"] > config.sram_bytes:
+            yield (
+                f"The program needs {size_text(report['ram_bytes'])} of RAM, but the memory mode {config.memory_mode} "
+                f"suggests {size_text(config.sram_bytes)} of SRAM. Give --sram_limit, or a --memory_mode with DRAM."
+            )
+    if report["stock_runtime_ops"] and report["delegates"] and options.target.family not in (Family.TOSA, Family.VGF):
+        can_fall_back = options.target.is_ethos_u and options.cpu_fallback == "portable"
+        yield (
+            f"arm-aot's runtime lacks {', '.join(report['stock_runtime_ops'])}. Run the program with the stock "
+            f"ExecuTorch runtime{', or try --cpu_fallback cortex-m' * can_fall_back}."
+        )

@@ -1,0 +1,109 @@
+"""The changes that would help a compiled model most."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from arm.report.facts import NOT_DELEGATED, Report, place_of
+from arm.report.summary import counted, size_text
+
+_BEST_INT8_DB = 48.0
+_AMPLE_DB = 30.0  # Above it, more precision seldom changes an answer.
+
+
+class Change(NamedTuple):
+    weight: float  # The share of the cycles, RAM or accuracy at stake. Above 1 for what spoils the whole result.
+    title: str
+    detail: str
+    layer: Report | None = None
+
+
+def advice(report: Report) -> list[Report]:
+    changes = [*_placement(report), *_accuracy(report), *_cycles(report), *_memory(report)]
+    return [
+        {"title": title, "detail": detail, **{key: layer and layer[key] for key in ("index", "source")}}
+        for _, title, detail, layer in sorted(changes, key=lambda change: -change.weight)[:3]
+    ]
+
+
+def falls(layers: list[Report]) -> list[tuple[Report, float]]:
+    """Each layer that brings the SQNR to a new low, with the low before it. The largest fall is first."""
+    found, lowest = [], _BEST_INT8_DB
+    for layer in layers:
+        if layer["sqnr_db"] is not None and layer["sqnr_db"] < lowest:
+            found.append((layer, lowest))
+            lowest = layer["sqnr_db"]
+    # By the noise that it adds: the first layer always falls far in decibels, and seldom matters.
+    return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[0]["sqnr_db"], 0) / 10))
+
+
+def accuracy_mend(report: Report) -> str:
+    """Names the layer that loses most, and what to try."""
+    if not (found := falls(report["layers"] or [])):
+        return ""
+    layer, before = found[0]
+    text = f"Most is lost at {place_of(layer)}, which takes it from {before:.1f} to {layer['sqnr_db']:.1f} dB."
+    if report["precision"] in ("int8", "a8w4"):
+        flag = f"--module_precision {layer['module']}=a16w8" if layer["module"] else "--precision a16w8"
+        text += f" Check that the calibration data is like the real inputs, or try {flag}."
+    return text
+
+
+def _placement(report: Report) -> Iterator[Change]:
+    on_cpu = [layer for layer in report["layers"] if layer["runs_on"] == "cpu"]
+    if report["precision"] == "float" and report["target"] not in ("vgf", "TOSA-1.0+FP"):
+        yield Change(5, "Quantize the model", f"{report['target']} speeds up integers only. Add --quantize.")
+    elif on_cpu and all(layer["reason"] == NOT_DELEGATED for layer in on_cpu):
+        yield Change(5, "Delegate the model", "Every operator runs on the CPU. Add --delegate.")
+    else:
+        for (op, reason), count in Counter((layer["op"], layer["reason"]) for layer in on_cpu).items():
+            first = next(layer for layer in on_cpu if (layer["op"], layer["reason"]) == (op, reason))
+            detail = f"{counted(count, 'call')} of it cannot be delegated: {reason}. One can outlast all the rest."
+            yield Change(2 + count / len(on_cpu), f"Move {op} off the CPU", detail, first)
+
+
+def _accuracy(report: Report) -> Iterator[Change]:
+    sqnr, found = report["sqnr_db"], falls(report["layers"])
+    if report["calibration_samples"] in (0, 1):
+        detail = "The ranges come from one example, and other inputs will be clipped. Give --calibration_data."
+        yield Change(1.5, "Calibrate on real data", detail)
+    if sqnr is not None and sqnr < _AMPLE_DB and found:
+        weight = 4 if sqnr < 15 else (_AMPLE_DB - sqnr) / 15
+        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_mend(report), found[0][0])
+    if report["checked_on"] != "test":
+        detail = "Nothing shows yet how it does on inputs that it has not seen. Give --test_data, with labels."
+        yield Change(0.05, "Check on held-out data", detail)
+
+
+def _cycles(report: Report) -> Iterator[Change]:
+    costs = sorted((layer for layer in report["layers"] if layer["cycles"]), key=lambda layer: -layer["cycles"])
+    total = sum(layer["cycles"] for layer in costs)
+    for rank, layer in enumerate(costs[:3]):
+        share = layer["cycles"] / total
+        moves_data = any(word in layer["op"] for word in ("permute", "cat", "slice", "pad", "added by"))
+        mend = (
+            "It only moves data: keep one layout in the model." if moves_data else "Give it fewer or smaller channels."
+        )
+        detail = f"It takes {layer['cycles']:,} cycles, {share:.0%} of the NPU's time. {mend}"
+        yield Change(share / (1 + rank), f"Make {layer['module'] or layer['op']} cheaper", detail, layer)
+
+
+def _memory(report: Report) -> Iterator[Change]:
+    ram, memory = max(report["ram_bytes"], 1), report["memory"]
+    floats = [4 * math.prod(t["shape"]) for t in (*report["inputs"], *report["outputs"]) if t["dtype"] == "float32"]
+    if floats and report["precision"] != "float":
+        flag = "--io int16" if report["precision"] == "a16w8" else "--io int8"
+        detail = (
+            f"The float inputs and outputs take {size_text(sum(floats))} of RAM, and the CPU converts each element. "
+            f"With {flag} they and their conversions go."
+        )
+        yield Change(min(sum(floats) / ram, 1), "Pass integers in and out", detail)
+    if memory and report["scratch_bytes"]:
+        sizes, peak = sorted(step["bytes"] for step in memory["timeline"]), memory["timeline"][memory["peak"]]
+        usual = sizes[len(sizes) // 2]
+        detail = (
+            f"{size_text(peak['bytes'])} is in use at {peak['module'] or peak['op']}, where half of the steps need "
+            f"{size_text(usual)} or less. Shrink its tensors, or trade cycles for RAM with --sram_limit."
+        )
+        yield Change((peak["bytes"] - usual) / ram / 2, "Lower the peak in RAM", detail, peak)

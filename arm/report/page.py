@@ -1,0 +1,42 @@
+"""The HTML report: one file with no scripts, which loads nothing."""
+
+import linecache
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+
+from arm.report.advice import falls
+from arm.report.facts import Report
+from arm.report.summary import counted, size_text, summary_rows, tensor_text
+
+
+def page(report: Report) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "size": size_text,
+        "counted": counted,
+        "tensor": tensor_text,
+        "number": "{:,}".format,
+        "decibels": "{:.1f} dB".format,
+        "code": _source_text,
+        "basename": lambda path: Path(path).name,
+    }
+    layers = report["layers"] or []
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
+        r=report,
+        rows=dict(summary_rows(report)),
+        layers=layers,
+        stretches=[(place, len(list(run))) for place, run in groupby(layer["runs_on"] for layer in layers)],
+        falls=falls(layers),
+    )
+
+
+def _source_text(source: str) -> str:
+    file, _, line = source.rpartition(":")
+    if not file.lower().endswith(".py") or not line.isdecimal():
+        return ""
+    linecache.checkcache(file)
+    return linecache.getline(file, int(line)).strip()[:120]
