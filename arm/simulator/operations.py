@@ -1,7 +1,6 @@
 """Convolution, pooling and elementwise operations, each on whole feature maps."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,13 +9,14 @@ from arm.simulator.commands import Config
 from arm.simulator.errors import SimulationError
 from arm.simulator.memory import Memory
 from arm.simulator.registers import FeatureMap, Registers
-from arm.simulator.scaling import DOUBLE, magnitude, scale
+from arm.simulator.scaling import DOUBLE, NATURAL, magnitude, scale
 from arm.simulator.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
+from arm.simulator.window import Window
 
 TABLES_BYTES = 2048  # At the end of the shared RAM.
+_BANK_BYTES, _OUTPUT_BANKS = 1024, 2
 _MAX, _AVERAGE, _REDUCE_SUM = range(3)
 _MUL, _ADD, _SUB, _MIN, _MAXIMUM, _LEAKY_RELU, _ABS, _CLZ, _SHR, _SHL = range(10)
-_NEAREST, _ZEROS = 1, 2
 _FIRST_TABLE, _FORCE_INT8 = 16, 3
 _INT8, _INT16, _INT32 = np.dtype("i1"), np.dtype("<i2"), np.dtype("<i4")
 
@@ -32,11 +32,14 @@ class Operation:
         self.rounding = registers.bits("OFM_PRECISION", 14, 2)
         self.global_scale = registers.bits("OFM_PRECISION", 8)
         self.uses_table = registers.bits("ACTIVATION", 0, 5) >= _FIRST_TABLE
+        banks = (config.shram_bytes - TABLES_BYTES * self.uses_table) // _BANK_BYTES
+        if not _OUTPUT_BANKS < registers["IFM_IB_END"] <= registers["AB_START"] <= banks:
+            raise SimulationError("the input buffer and the accumulators do not fit in the shared RAM")
 
     def convolve(self, depthwise: bool) -> None:
         if self.ifm.bits == 32:
             raise SimulationError("a convolution cannot take a 32-bit IFM")
-        window = _Window(self.registers)
+        window = Window(self.registers)
         inputs = self.shape[2] if depthwise else self.registers["IFM_DEPTH_M1"] + 1
         values = window.read(self.ifm, inputs)
         weights = self._weights(window, 0 if depthwise else inputs)
@@ -54,7 +57,7 @@ class Operation:
         self._finish(self._scale_sums(sums.astype(np.int64)))
 
     def pool(self, mode: int) -> None:
-        window = _Window(self.registers)
+        window = Window(self.registers)
         if mode > _REDUCE_SUM or (self.ifm.bits == 32 and mode != _REDUCE_SUM):
             raise SimulationError(f"there is no pooling mode {mode} for a {self.ifm.bits}-bit IFM")
         if mode == _REDUCE_SUM:
@@ -63,18 +66,17 @@ class Operation:
             values = window.read(self.ifm, self.registers["IFM_DEPTH_M1"] + 1).sum(2, np.int64, keepdims=True)
             return self._finish(self._scale_sums(window.reduce(np.add, window.pad(values))))
         values = window.read(self.ifm, self.shape[2])
-        if mode == _MAX and self.global_scale:
-            multiplier, shift = self.registers.scale("OFM_SCALE")
+        if mode == _MAX:
+            multiplier, shift = self.registers.scale("OFM_SCALE") if self.global_scale else (1, 0)
             if multiplier != 1 << shift:
                 raise SimulationError("the effect of a scale on a max pool is not known")
-        if mode == _MAX:
             return self._finish(window.reduce(np.maximum, window.pad(values, -(1 << 30))))
         sums = window.reduce(np.add, window.pad(values.astype(np.int64)))
         if not window.padded:
             return self._finish(self._scale_sums(sums))
         # The hardware divides by the number of elements that are not padding, and does not scale.
         counts = window.reduce(np.add, window.pad(np.ones((*values.shape[:2], 1), np.int64)))
-        if self.rounding != DOUBLE or max(window.size) > 8 or not counts.all():
+        if self.rounding not in (DOUBLE, NATURAL) or max(window.size) > 8 or not counts.all():
             raise SimulationError("the result of this padded average is not known")
         self._finish(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
 
@@ -147,7 +149,7 @@ class Operation:
             scales[:, channels] = read_scales(stream[: count * SCALE_RECORD.itemsize])
         return scale(sums + bias, multiplier, shift, self.rounding)
 
-    def _weights(self, window: "_Window", inputs: int) -> np.ndarray:
+    def _weights(self, window: Window, inputs: int) -> np.ndarray:
         registers, (dilation_y, dilation_x) = self.registers, window.dilation
         part = 4 if registers.bits("KERNEL_STRIDE", 5) else 8
         order = WeightOrder(
@@ -198,10 +200,10 @@ class Operation:
         low, high = _limits(dtype)
         if dtype.itemsize < 4:  # A plain 32-bit output has neither a zero point nor an activation's limits.
             values = values + self.ofm.zero_point
-            low = max(low, registers.number("ACTIVATION_MIN", dtype))
-            high = min(high, registers.number("ACTIVATION_MAX", dtype))
-            if low > high:
-                raise SimulationError("ACTIVATION_MIN is above ACTIVATION_MAX")
+            limits = registers.number("ACTIVATION_MIN", dtype), registers.number("ACTIVATION_MAX", dtype)
+            if not low <= limits[0] <= limits[1] <= high:
+                raise SimulationError(f"the activation's limits {limits} are not a range of the OFM's type")
+            low, high = limits
         values = values.clip(low, high)
         self.ofm.write(self._look_up(values, dtype, function - _FIRST_TABLE) if self.uses_table else values)
 
@@ -219,57 +221,3 @@ class Operation:
 @functools.cache
 def _limits(dtype: np.dtype) -> tuple[int, int]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
-
-
-class _Window:
-    """How the kernel moves over the IFM. The IFM's size is in no register: it follows from the rest."""
-
-    def __init__(self, registers: Registers) -> None:
-        bits = functools.partial(registers.bits, "KERNEL_STRIDE")
-        self.stride = 1 + bits(1) + 2 * bits(9), 1 + bits(0) + 2 * bits(6)
-        self.dilation = 1 + bits(4), 1 + bits(3)
-        self.size = registers["KERNEL_HEIGHT_M1"] + 1, registers["KERNEL_WIDTH_M1"] + 1  # With the dilation.
-        self.taps = (self.size[0] - 1) // self.dilation[0] + 1, (self.size[1] - 1) // self.dilation[1] + 1
-        self.padding = [(registers[f"IFM_PAD_{a}"], registers[f"IFM_PAD_{b}"]) for a, b in _SIDES]
-        self.padded = any(itertools.chain(*self.padding))
-        self.upscale = registers["IFM_UPSCALE"]
-        self.steps = registers.output_shape[:2]
-        self.extent = [(self.steps[i] - 1) * self.stride[i] + self.size[i] - sum(self.padding[i]) for i in (0, 1)]
-        if min(self.extent) < 1 or self.upscale > _ZEROS or max(self.stride) > 3:
-            raise SimulationError("the kernel, its stride, the padding and the upscaling do not suit each other")
-
-    def read(self, ifm: FeatureMap, depth: int) -> np.ndarray:
-        height, width = self.extent
-        if not self.upscale:
-            return ifm.read((height, width, depth))
-        values = ifm.read(((height + 1) // 2, (width + 1) // 2, depth)).repeat(2, 0).repeat(2, 1)[:height, :width]
-        if self.upscale == _ZEROS:
-            values[1::2] = values[:, 1::2] = 0
-        return values
-
-    def pad(self, values: np.ndarray, fill: int = 0) -> np.ndarray:
-        if not self.padded:
-            return values
-        (top, bottom), (left, right), (height, width) = *self.padding, self.extent
-        padded = np.full((top + height + bottom, left + width + right, values.shape[2]), fill, values.dtype)
-        padded[top : top + height, left : left + width] = values
-        return padded
-
-    def patches(self, padded: np.ndarray) -> np.ndarray:
-        """A view as output rows x output columns x kernel rows x kernel columns x channels."""
-        y, x, c = padded.strides
-        strides = y * self.stride[0], x * self.stride[1], y * self.dilation[0], x * self.dilation[1], c
-        return np.lib.stride_tricks.as_strided(padded, (*self.steps, *self.taps, padded.shape[2]), strides)
-
-    def reduce(self, combine: np.ufunc, padded: np.ndarray) -> np.ndarray:
-        if self.size == (1, 1):
-            return padded[:: self.stride[0], :: self.stride[1]]
-        if max(self.dilation) > 1:
-            raise SimulationError("a pool cannot be dilated")
-        for axis in (0, 1):  # One axis at a time, so that the work does not grow with the kernel's area.
-            windows = np.lib.stride_tricks.sliding_window_view(padded, self.size[axis], axis)
-            padded = combine.reduce(windows[(slice(None),) * axis + (slice(None, None, self.stride[axis]),)], -1)
-        return padded
-
-
-_SIDES = ("TOP", "BOTTOM"), ("LEFT", "RIGHT")

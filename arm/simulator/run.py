@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from arm.backends.ethos_u_payload import unpack
 from arm.errors import InputError
 from arm.simulator.commands import read_driver_payload
 from arm.simulator.errors import SimulationError
 from arm.simulator.memory import Buffer, Memory, Region
 from arm.simulator.npu import Npu
-from arm.simulator.payload import read_payload
 
-_WEIGHTS, _SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = range(5)
+_SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = 1, 2, 3, 4  # Region 0 holds the weights.
 _LARGEST_FAST_SCRATCH = 16 << 20
 _LARGEST_REGION = 1 << 30
 
@@ -32,17 +32,19 @@ def run_driver_payload(
 
 def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int | None = None) -> list[bytes]:
     """Runs an `EthosUBackend` delegate. Only direct drive's payloads hold the size of the fast scratch."""
-    program = read_payload(payload)
+    program = unpack(payload)
     stream = read_driver_payload(program.commands)
-    given, wanted = [len(data) for data in inputs], [place.size for place in program.inputs]
+    given, wanted = [len(data) for data in inputs], [port.nbytes for port in program.inputs]
     if given != wanted:
         raise InputError(f"The Ethos-U program takes inputs of {wanted} bytes, and was given {given}.")
     if fast_scratch_bytes is None:
         fast_scratch_bytes = _LARGEST_FAST_SCRATCH if stream.fast_scratch_bytes is None else stream.fast_scratch_bytes
     sizes = {_SCRATCH: program.scratch_bytes, _FAST_SCRATCH: fast_scratch_bytes}
-    for place in (*program.inputs, *program.outputs):
-        if place.region in (_INPUTS, _OUTPUTS):  # Vela gives each tensor a multiple of 16 bytes.
-            sizes[place.region] = max(sizes.get(place.region, 0), place.offset + place.size + -place.size % 16)
+    for port in (*program.inputs, *program.outputs):
+        if port.offset < 0 or port.nbytes < 1:
+            raise SimulationError(f"An input or output has {port.nbytes} bytes at offset {port.offset}.")
+        if port.region in (_INPUTS, _OUTPUTS):  # Vela gives each tensor a multiple of 16 bytes.
+            sizes[port.region] = max(sizes.get(port.region, 0), port.offset + port.nbytes + -port.nbytes % 16)
     if max(sizes.values()) > _LARGEST_REGION:
         raise SimulationError(f"The program asks for a region of {max(sizes.values())} bytes.")
     regions: list[Region | None] = [Region("region 0", program.weights), None, None, None, None]
@@ -51,8 +53,8 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
 
     host = Memory(regions, 0)
     try:
-        for index, (place, data) in enumerate(zip(program.inputs, inputs)):
-            where = host.region(place.region), place.offset, (place.size,)
+        for index, (port, data) in enumerate(zip(program.inputs, inputs)):
+            where = host.region(port.region), port.offset, (port.nbytes,)
             values, unwritten = host.view(f"input {index}", *where, writes=True)
             values[:], unwritten[:] = np.frombuffer(data, np.uint8), 0
     except SimulationError as error:
@@ -60,8 +62,8 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
     Npu(stream, regions).run()
     try:
         return [
-            host.read(f"output {index}", host.region(place.region), place.offset, (place.size,)).tobytes()
-            for index, place in enumerate(program.outputs)
+            host.read(f"output {index}", host.region(port.region), port.offset, (port.nbytes,)).tobytes()
+            for index, port in enumerate(program.outputs)
         ]
     except SimulationError as error:
         raise SimulationError(f"After NPU_OP_STOP: {error}.") from None
