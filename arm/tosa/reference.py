@@ -20,7 +20,7 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Raises `CheckError` if the graph is invalid, or if TOSA leaves its result on these inputs undefined."""
     if not available():
         raise InputError("The TOSA reference model is not installed. Install tosa-tools, or use another engine.")
-    import tosa_reference_model as model
+    import tosa_reference_model as model  # optional
 
     file = serialize(graph)
     arrays = [to_numpy(as_input(value, tensor)) for value, tensor in zip(graph.inputs, inputs, strict=True)]

@@ -1,0 +1,41 @@
+"""The rules that our BUILD files use. To build with another tool, such as Buck, replace this file.
+
+`deps` is exactly what the sources import, and `tools/deps.py` writes it. `optional_deps` is written by hand: it adds
+what is imported only if present, and the packages whose programs are run.
+"""
+
+load("@rules_cc//cc:defs.bzl", _cc_binary = "cc_binary", _cc_library = "cc_library", _cc_test = "cc_test")
+load("@rules_python//python:defs.bzl", _py_binary = "py_binary", _py_library = "py_library", _py_test = "py_test")
+
+cc_binary = _cc_binary
+cc_library = _cc_library
+cc_test = _cc_test
+
+def _python(rule, name, deps = [], optional_deps = [], visibility = ["//visibility:public"], **kwargs):
+    root = "/".join([".." for part in native.package_name().split("/") if part]) or "."
+    rule(name = name, deps = deps + optional_deps, imports = [root], visibility = visibility, **kwargs)
+
+def py_library(name, **kwargs):
+    _python(_py_library, name, **kwargs)
+
+def py_binary(name, **kwargs):
+    _python(_py_binary, name, legacy_create_init = False, **kwargs)
+
+def py_test(name, srcs, deps = [], data = [], args = [], size = "medium", **kwargs):
+    """Runs pytest on `srcs`."""
+    main, config = Label("//tools:pytest_main.py"), Label("//:pyproject.toml")
+    files = ["$(rootpath %s)" % file for file in srcs if file.endswith("_test.py")]
+    _python(
+        _py_test,
+        name,
+        srcs = srcs + [main],
+        main = main,
+        args = ["-c", "$(rootpath %s)" % config] + files + args,
+        data = data + [config],
+        deps = deps + [Label("//third_party:pytest")],
+        legacy_create_init = False,
+        size = size,
+        **kwargs
+    )
+
+bool_flag = rule(lambda _: [], build_setting = config.bool(flag = True))
