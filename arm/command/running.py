@@ -15,7 +15,7 @@ import torch
 from arm.command.compiling import compiled, load_library, write_outputs
 from arm.command.plan import Plan, image_format
 from arm.command.process import show_progress
-from arm.engines.host import decode_outputs, encode_inputs, user_inputs
+from arm.engines.host import decode_outputs, encode_inputs
 from arm.engines.job import Job, Run
 from arm.engines.table import run_job
 from arm.errors import InputError
@@ -27,6 +27,7 @@ from arm.frontend.signature import Sample, Signature
 from arm.graph.program import Program
 from arm.pte.bundle import is_bundle, read_bundle
 from arm.pte.read import read_pte
+from arm.pte.tensors import inputs_of
 from arm.report.accuracy import Accuracy
 from arm.report.facts import Report, program_facts
 from arm.target import parse_target
@@ -91,7 +92,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 def _given_input(program: Program, args: argparse.Namespace, report: Report) -> list[torch.Tensor]:
     """An input that the program takes quantized may be given as those integers, or as real values."""
-    values = user_inputs(program)
+    values = inputs_of(program)
     names = tuple(f"input_{i}" for i in range(len(values)))
     stored = tuple(torch.ones(value.shape, dtype=value.dtype) for value in values)
     real = tuple(tensor.float() if value.quant else tensor for tensor, value in zip(stored, values))

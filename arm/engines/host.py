@@ -7,16 +7,9 @@ import torch
 from arm.graph.ir import Graph, Node, Value
 from arm.graph.program import Delegate, Program
 from arm.pte.execute import Executor
+from arm.pte.tensors import inputs_of, outputs_of
 
 RunGraph = Callable[[Graph, list[torch.Tensor]], list[torch.Tensor]]
-
-
-def user_inputs(program: Program) -> list[Value]:
-    return program.graph.inputs[: len(program.graph.inputs) - len(program.states)]
-
-
-def user_outputs(program: Program) -> list[Value]:
-    return program.graph.outputs[: len(program.graph.outputs) - len(program.states)]
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
@@ -35,7 +28,7 @@ def delegates(program: Program) -> list[Delegate]:
 def encode_inputs(program: Program, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Quantize the real inputs that the program takes as integers."""
     encoded = []
-    for value, tensor in zip(user_inputs(program), inputs, strict=True):
+    for value, tensor in zip(inputs_of(program), inputs, strict=True):
         if value.quant and tensor.is_floating_point():
             limits = torch.iinfo(value.dtype)
             steps = (tensor.float() * (1 / value.quant.scale)).round() + value.quant.zero_point
@@ -47,7 +40,7 @@ def encode_inputs(program: Program, inputs: Sequence[torch.Tensor]) -> list[torc
 def decode_outputs(program: Program, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [
         (tensor.float() - value.quant.zero_point) * value.quant.scale if value.quant else tensor
-        for value, tensor in zip(user_outputs(program), outputs, strict=True)
+        for value, tensor in zip(outputs_of(program), outputs, strict=True)
     ]
 
 

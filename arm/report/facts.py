@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from arm.engines.host import all_nodes, delegates, user_inputs, user_outputs
+from arm.engines.host import all_nodes, delegates
 from arm.frontend.arrays import dtype_name
 from arm.graph.ir import Origin, Value
 from arm.graph.program import Program
+from arm.pte.tensors import dim_order, inputs_of, outputs_of
 from arm.runtime.needs import ETHOS_U, needs
 
 Report = dict[str, Any]
@@ -44,8 +45,8 @@ def program_facts(program: Program, pte: bytes) -> Report:
         "scratch_bytes": memory.scratch_bytes,
         "fast_scratch_bytes": memory.fast_scratch_bytes,
         "flash_bytes": len(pte),
-        "inputs": [_tensor_facts(value) for value in user_inputs(program)],
-        "outputs": [_tensor_facts(value) for value in user_outputs(program)],
+        "inputs": [_tensor_facts(value) for value in inputs_of(program)],
+        "outputs": [_tensor_facts(value) for value in outputs_of(program)],
         "stock_runtime_ops": memory.missing_operators,
         "warnings": [],
     }
@@ -66,7 +67,7 @@ def _tensor_facts(value: Value) -> Report:
     return {
         "shape": list(value.shape),
         "dtype": dtype_name(value.dtype),
-        "dim_order": list(value.dim_order or range(value.rank)),
+        "dim_order": list(dim_order(value)),
         "scale": float(value.quant.scale) if value.quant else None,
         "zero_point": int(value.quant.zero_point) if value.quant else None,
     }
