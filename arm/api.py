@@ -146,6 +146,7 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
     if options.target.family is Family.CORTEX_M and options.quantize and not request.explicit_layout:
         model = model.with_example(tuple(map(_channels_last, model.signature.examples)))
     signature = model.signature
+    model.check_module_paths(options.module_precision)
 
     progress("reading the data")
     calibration, test = Samples.of(signature.examples), None

@@ -6,6 +6,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import torch
+
 from arm.engines.host import encode_inputs, graph_executor
 from arm.errors import InputError
 from arm.report.facts import Report
@@ -23,8 +25,7 @@ def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str
         case ".bpte":
             from arm.pte.bundle import Case, write_bundle
 
-            inputs = encode_inputs(result.program, result.model.signature.examples)
-            return write_bundle(result.pte, [Case(inputs, graph_executor(result.program, builtin.run).run(inputs))])
+            return write_bundle(result.pte, [Case(*example_call(result))])
         case ".h":
             from arm.pte.header import write_header
 
@@ -37,6 +38,12 @@ def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str
             result.explain()
             return render_report(result.report, path)
     raise InputError(f"{path}: the name must end in .pte, .bpte, .h, .bin, .json or .html.")
+
+
+def example_call(result: Result) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """The example inputs and the program's outputs for them, in its own types."""
+    inputs = encode_inputs(result.program, result.model.signature.examples)
+    return inputs, graph_executor(result.program, builtin.run).run(inputs)
 
 
 def render_report(report: Report, path: Path) -> str:

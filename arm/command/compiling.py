@@ -1,8 +1,10 @@
 """Carries out a plan. Both commands import this only once their flags are known to be good."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,9 +13,11 @@ from arm.command.plan import Plan
 from arm.command.process import show_progress
 from arm.errors import InputError
 from arm.files import write_files
-from arm.formats import render
+from arm.formats import example_call, render
 from arm.frontend.arrays import first_line
 from arm.frontend.models import load_model
+from arm.frontend.names import model_stem
+from arm.report.summary import summary
 
 
 @contextmanager
@@ -46,5 +50,35 @@ def write_outputs(plan: Plan, result: Result) -> None:
         if plan.header:
             files[plan.header] = render(result, plan.header, ".h")
         if plan.etrecord:
-            files[plan.etrecord] = render(result, plan.etrecord)
+            with nullcontext() if plan.needs_etrecord else _or_warn(result, plan.etrecord):
+                files[plan.etrecord] = render(result, plan.etrecord)
+    if folder := result.options.intermediates:
+        files |= _intermediates(folder, plan, result)
     write_files(files | {path: render(result, path) for path in plan.reports})
+
+
+def _intermediates(folder: Path, plan: Plan, result: Result) -> dict[Path, bytes | str]:
+    """Upstream's, by the same names. The backends write their own."""
+    files: dict[Path, bytes | str] = {folder / "delegation_info.txt": summary(result.report, listed=None) + "\n"}
+    exported = folder / f"{model_stem(plan.model_name)}_exported_program.pt2"
+    with _or_warn(result, exported):
+        files[exported] = _saved(torch.export.save, result.exported)
+    if plan.program.suffix.lower() == ".bpte":
+        inputs, outputs = example_call(result)
+        files[folder / "input_0.pt"] = _saved(torch.save, tuple(inputs))
+        files[folder / "output_ref_0.pt"] = _saved(torch.save, outputs[0] if len(outputs) == 1 else tuple(outputs))
+    return files
+
+
+def _saved(save: Callable[[Any, io.BytesIO], None], value: Any) -> bytes:
+    save(value, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@contextmanager
+def _or_warn(result: Result, path: Path) -> Iterator[None]:
+    """For a file that was not asked for by name, and that some models cannot have."""
+    try:
+        yield
+    except Exception as error:
+        result.report["warnings"].append(f"{path} is not written: {first_line(error)}")

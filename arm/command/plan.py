@@ -27,6 +27,7 @@ class Plan:
     program: Path  # A .pte or a .bpte.
     header: Path | None
     etrecord: Path | None
+    needs_etrecord: bool  # A bundle comes with one if it can.
     reports: list[Path]
 
 
@@ -48,7 +49,15 @@ def make_plan(args: argparse.Namespace) -> Plan:
         if getattr(args, flag):
             warn(f"--{flag} has no effect." + " To evaluate a model, give --test_data." * flag.startswith("evaluate"))
     return Plan(
-        args.model_name, args.model_input, args.so_library, request, program, args.header, etrecord, args.report
+        args.model_name,
+        args.model_input,
+        args.so_library,
+        request,
+        program,
+        args.header,
+        etrecord,
+        args.etrecord,
+        args.report,
     )
 
 

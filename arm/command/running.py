@@ -15,7 +15,7 @@ import torch
 from arm.command.compiling import compiled, load_library, write_outputs
 from arm.command.plan import Plan, image_format
 from arm.command.process import show_progress
-from arm.engines.host import decode_outputs, encode_inputs
+from arm.engines.host import decode_outputs, delegates, encode_inputs
 from arm.engines.job import Job, Run
 from arm.engines.table import run_job
 from arm.errors import InputError
@@ -30,7 +30,8 @@ from arm.pte.read import read_pte
 from arm.pte.tensors import inputs_of
 from arm.report.accuracy import Accuracy
 from arm.report.facts import Report, program_facts
-from arm.target import parse_target
+from arm.runtime.needs import needs
+from arm.target import TARGETS
 
 BUNDLE_MIN_SQNR_DB = 25.0  # A bundle holds the compiled program's own outputs, so only rounding may differ.
 
@@ -62,13 +63,14 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
             bundle = read_bundle(data)
             data, cases = bundle.pte, [] if args.model_input else bundle.cases
         program = read_pte(data)
-        report = program_facts(program, data) | {"pte": str(args.program), "target": args.target}
+        report = program_facts(program, data)
+    recorded = (delegate.compile_specs.get("target", b"").decode(errors="replace") for delegate in delegates(program))
+    target = args.target or next((name for name in recorded if name in TARGETS), needs(data).core)
+    report |= {"pte": str(args.program), "target": target}
     if args.min_sqnr is not None and not cases:
         raise InputError(f"{args.program}: --min_sqnr needs expected outputs. Give a .bpte without --model_input.")
     calls = [list(case.inputs) for case in cases] or [_given_input(program, args, report)]
-    run = _run(
-        Job(data, program, calls, parse_target(args.target) if args.target else None), args.program, args, report
-    )
+    run = _run(Job(data, program, calls, TARGETS.get(target or "")), args.program, args, report)
     failure = None
     if cases:
         accuracy = Accuracy("bundled")

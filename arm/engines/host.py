@@ -31,7 +31,8 @@ def encode_inputs(program: Program, inputs: Sequence[torch.Tensor]) -> list[torc
     for value, tensor in zip(inputs_of(program), inputs, strict=True):
         if value.quant and tensor.is_floating_point():
             limits = torch.iinfo(value.dtype)
-            steps = (tensor.float() * (1 / value.quant.scale)).round() + value.quant.zero_point
+            inverse = 1 / torch.tensor(value.quant.scale, dtype=torch.float32)  # As the kernels compute it.
+            steps = (tensor.float() * inverse).round() + value.quant.zero_point
             tensor = steps.clamp(limits.min, limits.max)
         encoded.append(tensor.to(value.dtype))
     return encoded

@@ -1,10 +1,11 @@
 """A float model with its example inputs: what is exported, and what results are compared with."""
 
+import contextlib
 import dataclasses
+import difflib
 import inspect
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,7 @@ from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, w
 from arm.frontend.limits import MAX_INPUT_BYTES
 from arm.frontend.signature import Inputs, Signature
 
-_LIBRARIES = (
-    str(Path(torch.__file__).parent),
-    str(Path(__file__).parent),
-    str(Path(inspect.__file__).parent / "c"),
-    "<",
-)
+_LIBRARIES = (*torch.__path__, str(Path(__file__).parent), contextlib.__file__, "<")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Model:
         args, kwargs = (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)), {}
         if isinstance(inputs, Mapping):
             args = (dict(inputs),)
-            with suppress(TypeError):  # Then the dict itself is the argument.
+            with contextlib.suppress(TypeError):  # Then the dict itself is the argument.
                 module = source if isinstance(source, torch.nn.Module) else source.module()
                 bound = inspect.signature(module.forward).bind(**inputs)
                 args, kwargs = bound.args, bound.kwargs
@@ -65,6 +61,17 @@ class Model:
         ]
         return Signature(tuple(name for name, _ in found), tuple(tensor for _, tensor in found))
 
+    def check_module_paths(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            known = [name for name, _ in self.module.named_modules(remove_duplicate=False)]
+            for node in self.source.graph.nodes if not isinstance(self.source, torch.nn.Module) else ():
+                known += [name for name, _ in node.meta.get("nn_module_stack", {}).values()]
+            if path not in known:
+                close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
+                raise InputError(
+                    f"{self.name}: it has no module {path}.{close or ' Give a path from named_modules().'}"
+                )
+
     def with_example(self, inputs: Inputs) -> "Model":
         return Model(self.name, self.source, *self.arguments(tuple(map(_as_example, inputs))))
 
@@ -86,7 +93,7 @@ class Model:
                 f"{blame(error)}\nGive inputs of the shapes and types that it was trained on."
             ) from error
 
-    @contextmanager
+    @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode, with no fused attention. Calls share their state, and afterwards the model is as before."""
         fast_path = torch.backends.mha.get_fastpath_enabled()
@@ -94,7 +101,7 @@ class Model:
         tensors = [(t, t.clone(), t._version) for _, names in saved for t in names.values() if _can_change(t)]
         try:
             torch.backends.mha.set_fastpath_enabled(False)
-            with suppress(NotImplementedError):  # An exported module has its mode built in.
+            with contextlib.suppress(NotImplementedError):  # An exported module has its mode built in.
                 self.module.eval()
             with torch.no_grad():
                 yield

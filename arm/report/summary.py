@@ -8,13 +8,13 @@ _LISTED_OPERATORS = 8
 _PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "TOSA": "TOSA"}
 
 
-def summary(report: Report) -> str:
-    return "\n".join(f"{label:<13}{text}" for label, text in summary_rows(report))
+def summary(report: Report, listed: int | None = _LISTED_OPERATORS) -> str:
+    return "\n".join(f"{label:<13}{text}" for label, text in summary_rows(report, listed))
 
 
-def summary_rows(report: Report) -> list[tuple[str, str]]:
+def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, str]]:
     target = report["target"] or ""
-    rows = [("File", report["pte"]), ("Target", target), ("Operators", _operators(report)), *_cpu_rows(report)]
+    rows = [("File", report["pte"]), ("Target", target), ("Operators", _operators(report)), *_cpu_rows(report, listed)]
     if target.startswith("cortex-m") and report["delegates"]:
         rows.append(("Runtime", "needs arm-aot's runtime, or its adapter for the stock one"))
     for side in ("input", "output"):
@@ -63,15 +63,15 @@ def _operators(report: Report) -> str:
     return f"{report['delegated_ops']:,} on {place} in {parts}, {on_cpu}"
 
 
-def _cpu_rows(report: Report) -> list[tuple[str, str]]:
+def _cpu_rows(report: Report, listed: int | None) -> list[tuple[str, str]]:
     kinds = Counter((op["op"], op["source"], op["reason"]) for op in report["cpu_ops"])
     lines = [
         f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}"
         for (op, source, reason), count in kinds.items()
         if reason != NOT_DELEGATED
     ]
-    if len(lines) > _LISTED_OPERATORS:
-        lines[_LISTED_OPERATORS - 1 :] = [f"  and {len(lines) - _LISTED_OPERATORS + 1} more; see --report"]
+    if listed and len(lines) > listed:
+        lines[listed - 1 :] = [f"  and {len(lines) - listed + 1} more; see --report"]
     return [("", line) for line in lines]
 
 
