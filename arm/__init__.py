@@ -8,6 +8,14 @@ _EXPORTS = {
     "arm.api": ("compile", "Result"),
     "arm.errors": ("ArmError", "CheckError", "InputError"),
     "arm.frontend.image_format": ("ImageFormat",),
+    "arm.ethosu": ("EthosUCompileSpec", "EthosUPartitioner", "VelaExternalBlockPlacements"),
+    "arm.vgf": ("VgfCompileSpec", "VgfPartitioner"),
+    "arm.quantizer": (
+        "EthosUQuantizer",
+        "VgfQuantizer",
+        "get_symmetric_quantization_config",
+        "get_symmetric_a16w8_quantization_config",
+    ),
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.graph.ir import Graph, Node, Operand, Value
 from arm.graph.program import Delegate, Program
-from arm.pte.tensors import check_types, dim_order, from_memory, inputs_of, to_memory
+from arm.pte.tensors import check_types, dim_order, from_memory, inputs_of, quantize_arguments, to_memory
 
 RunDelegate = Callable[[Delegate, list[torch.Tensor], Sequence[Value]], Sequence[torch.Tensor]]
 
@@ -50,20 +50,29 @@ class Executor:
         if node.op == "cond":
             results = self._graph(node.attrs["then_graph" if inputs[0] else "else_graph"], inputs[1:])
             return [tensor.reshape(value.shape) for tensor, value in zip(results, node.outputs, strict=True)]
-        memory = [to_memory(tensor, value) for tensor, value in zip(inputs, node.inputs)]
-        results = self._delegate(node, memory) if node.op == "delegate" else [_requantize(node, memory[0])]
-        return [from_memory(tensor, value) for tensor, value in zip(results, node.outputs, strict=True)]
+        if node.op == "delegate":
+            delegate = node.attrs["delegate"]
 
-    def _delegate(self, node: Node, memory: list[torch.Tensor]) -> list[torch.Tensor]:
-        delegate = node.attrs["delegate"]
-        if delegate.graph:
-            pairs = zip(memory, delegate.graph.inputs, strict=True)
-            inputs = [flat.view(value.dtype).reshape(value.shape) for flat, value in pairs]
-        else:
-            shapes = ([value.shape[axis] for axis in dim_order(value)] for value in node.inputs)
-            inputs = [flat.reshape(shape) for flat, shape in zip(memory, shapes)]
-        results = zip(self.run_delegate(delegate, inputs, node.outputs), node.outputs, strict=True)
-        return [to_memory(t, Value(tuple(t.shape), t.dtype)).view(value.dtype) for t, value in results]
+            def run(memory: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+                return self.run_delegate(delegate, memory, node.outputs)
+
+            return run_on_memory(run, inputs, delegate.graph, node.inputs, node.outputs)
+        return [from_memory(_requantize(node, to_memory(inputs[0], node.inputs[0])), node.output)]
+
+
+def run_on_memory(
+    run: Callable[[list[torch.Tensor]], Sequence[torch.Tensor]],
+    tensors: Sequence[torch.Tensor],
+    graph: Graph | None,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+) -> list[torch.Tensor]:
+    """Calls a delegate on the memory of `tensors`, and reads its results as `outputs`."""
+    stored = [Value(tuple(value.shape[axis] for axis in dim_order(value)), value.dtype) for value in inputs]
+    operands = zip(tensors, inputs, graph.inputs if graph else stored, strict=True)
+    results = run([to_memory(tensor, value).view(seen.dtype).reshape(seen.shape) for tensor, value, seen in operands])
+    flat = (to_memory(result, Value(tuple(result.shape), result.dtype)) for result in results)
+    return [from_memory(result.view(value.dtype), value) for result, value in zip(flat, outputs, strict=True)]
 
 
 def _call(node: Node, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -74,11 +83,8 @@ def _call(node: Node, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _requantize(node: Node, tensor: torch.Tensor) -> torch.Tensor:
-    integer = node.output if node.op == "quantize" else node.inputs[0]
-    assert integer.quant
-    scale, zero_point = integer.quant.scale, integer.quant.zero_point
+    scale, zero_point, low, high, dtype = quantize_arguments(node)
     if node.op == "dequantize":
-        return ((tensor.to(torch.float32) - zero_point) * scale).to(node.output.dtype)
-    limits = torch.iinfo(integer.dtype)
-    steps = torch.round(tensor.to(torch.float32) * (1.0 / scale)).double() + zero_point
-    return steps.clamp(node.attrs.get("min", limits.min), node.attrs.get("max", limits.max)).to(integer.dtype)
+        return ((tensor.float() - zero_point) * scale).to(node.output.dtype)
+    inverse = 1 / torch.tensor(scale, dtype=torch.float32)  # As the runtimes round it.
+    return (torch.round(tensor.float() * inverse).double() + zero_point).clamp(low, high).to(dtype)

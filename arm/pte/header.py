@@ -7,9 +7,9 @@ import torch
 
 from arm.graph.ir import Value
 from arm.pte.container import ALIGNMENT
-from arm.pte.read import describe_pte, read_pte
+from arm.pte.read import read_pte
 from arm.pte.tensors import DTYPE_CODES, dim_order, inputs_of, outputs_of
-from arm.runtime.needs import c_definitions
+from arm.runtime.needs import c_definitions, needs
 
 _BYTES_PER_LINE = 24
 _FLOAT_TYPES = {torch.float32: "float", torch.float64: "double"}
@@ -22,8 +22,9 @@ _TEMPLATE = """\
 
 {runtime}
 
-/* The planned buffer of the stock ExecuTorch runtime. It is a part of the arena above. */
-#define {prefix}_PLANNED_SIZE {planned}
+/* For the stock ExecuTorch runtime: its planned buffer, and the delegates' scratch. The arena above holds both. */
+#define {prefix}_PLANNED_SIZE {needs.planned_bytes}
+#define {prefix}_SCRATCH_SIZE {needs.scratch_bytes}
 
 /* DTYPE is ExecuTorch's ScalarType. DIM_ORDER lists the axes of SHAPE from outermost to innermost in memory.
  * real = (integer - ZERO_POINT) * SCALE, and SCALE is 0 if the tensor is not quantized. */
@@ -54,7 +55,7 @@ def write_header(pte: bytes, name: str) -> str:
         prefix=prefix,
         array=f"{prefix.lower()}_pte",
         runtime=c_definitions(pte, prefix).strip(),
-        planned=describe_pte(pte).planned_bytes,
+        needs=needs(pte),
         tensors="\n".join(f"#define {prefix}_{key} {text}" for key, text in facts),
         size=len(pte),
         alignment=ALIGNMENT,

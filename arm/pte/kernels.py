@@ -76,12 +76,17 @@ def has_cpu_kernel(target: OpOverload) -> bool:
     return target in RESHAPES or target in COPIES or kernel_of(target).name in STOCK_KERNELS
 
 
+def copying(target: OpOverload) -> OpOverload:
+    """A view operator's `_copy` form, and any other as it is."""
+    packet = getattr(aten, f"{target._opname}_copy", None) if target.is_view and target.namespace == "aten" else None
+    return getattr(packet, target._overloadname, target)
+
+
 @cache
 def kernel_of(target: OpOverload) -> Kernel:
     """The out variant; for an operator that declares none, the one that ExecuTorch's convention gives it."""
+    target = copying(target)
     namespace, name = target._schema.name.split("::")
-    if target.is_view and hasattr(aten, name + "_copy") and namespace == "aten":
-        name += "_copy"
     packet = getattr(getattr(torch.ops, namespace), name)
     wanted = _signature(target._schema.arguments)
     without_options = [argument for argument in wanted if argument[0] not in _SET_BY_OUTPUT]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from arm.errors import InputError
-from arm.graph.ir import Value
+from arm.graph.ir import Node, Value
 from arm.graph.program import Program
 from arm.pte.flatbuffer import Table
 
@@ -94,3 +94,12 @@ def check_types(tensors: Sequence[torch.Tensor], values: Sequence[Value], subjec
     )
     if given != wanted:
         raise InputError(f"{subject} has {given}, where the program has {wanted}.")
+
+
+def quantize_arguments(node: Node) -> tuple[float, int, int, int, torch.dtype]:
+    """The scale, zero point, least and greatest integer, and integer type of a quantize or dequantize node."""
+    integer = node.output if node.op == "quantize" else node.inputs[0]
+    assert integer.quant
+    limits = torch.iinfo(integer.dtype)
+    low, high = node.attrs.get("min", limits.min), node.attrs.get("max", limits.max)
+    return float(integer.quant.scale), int(integer.quant.zero_point), low, high, integer.dtype

@@ -12,7 +12,16 @@ from arm.options import Options
 from arm.pte import container, kernels
 from arm.pte.flatbuffer import Table
 from arm.pte.memory import Block, plan_memory
-from arm.pte.tensors import DTYPE_CODES, dim_order, inputs_of, is_contiguous, outputs_of, table_of, to_bytes
+from arm.pte.tensors import (
+    DTYPE_CODES,
+    dim_order,
+    inputs_of,
+    is_contiguous,
+    outputs_of,
+    quantize_arguments,
+    table_of,
+    to_bytes,
+)
 from arm.target import Family
 
 # Compile specs of ours, each a u32 that is left out when it is 0.
@@ -62,6 +71,13 @@ def instruction_nodes(program: Program) -> list[Node | None]:
     method = _Method(on_cortex_m=False)
     method.forward(program)
     return [method.sources.get(step) for step in range(len(method.steps))]
+
+
+def compile_specs(node: Node) -> dict[str, bytes]:
+    """Those of a delegate node: its backend's, and ours."""
+    delegate = node.attrs["delegate"]
+    counts = {INPUT_COUNT: len(node.inputs), FAST_SCRATCH_BYTES: delegate.fast_scratch_bytes}
+    return delegate.compile_specs | {key: count.to_bytes(4, "little") for key, count in counts.items() if count}
 
 
 def _scale_methods(program: Program) -> dict[str, float | int]:
@@ -165,22 +181,17 @@ class _Method:
         inputs = [self._laid(value, dim_order(value)) for value in node.inputs]
         outputs = [self._planned(value) for value in node.outputs]
         self._step("DelegateCall", {"delegate_index": len(self.delegates)}, [*inputs, *outputs])
-        counts = {INPUT_COUNT: len(inputs), FAST_SCRATCH_BYTES: delegate.fast_scratch_bytes}
-        named = delegate.compile_specs | {key: count.to_bytes(4, "little") for key, count in counts.items() if count}
-        specs = [{"key": key, "value": value} for key, value in named.items()]
+        specs = [{"key": key, "value": value} for key, value in compile_specs(node).items()]
         processed = {"index": _number(self.payloads, bytes(delegate.payload))}
         self.delegates.append({"id": delegate.backend, "processed": processed, "compile_specs": specs})
         return outputs
 
     def _requantize(self, node: Node) -> list[_Tensor]:
         (value,) = node.inputs
-        integer = node.output if node.op == "quantize" else value
-        assert integer.quant and value.shape == node.output.shape
-        limits = torch.iinfo(integer.dtype)
-        low, high = node.attrs.get("min", limits.min), node.attrs.get("max", limits.max)
-        args: list[Any] = [float(integer.quant.scale), int(integer.quant.zero_point), low, high, integer.dtype]
+        assert value.shape == node.output.shape
+        args: list[Any] = list(quantize_arguments(node))
         # The stock cortex_m kernels take no other types.
-        namespace = "cortex_m" if self.on_cortex_m and integer.dtype in _CORTEX_M_TYPES else "quantized_decomposed"
+        namespace = "cortex_m" if self.on_cortex_m and args[-1] in _CORTEX_M_TYPES else "quantized_decomposed"
         if (namespace, node.op) == ("quantized_decomposed", "dequantize"):
             args.append(None)  # out_dtype
         source, result = self._laid(value, dim_order(value)), self._planned(node.output)

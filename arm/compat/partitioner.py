@@ -1,0 +1,60 @@
+"""Partitioners for exir's `to_edge_transform_and_lower`. They run our compiler before exir decomposes the model."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from executorch.exir.backend.partitioner import Partitioner, PartitionResult
+from torch.export import ExportedProgram
+
+from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompileSpec, VgfCompileSpec
+from arm.compat.exported import to_exported
+from arm.compiler import compile_program
+from arm.errors import InputError
+from arm.frontend.export import is_quantized
+
+
+class TOSAPartitioner(Partitioner):
+    _spec_type: type[ArmCompileSpec] = TosaCompileSpec
+
+    def __init__(self, compile_spec: ArmCompileSpec, additional_checks: Sequence[Any] | None = None) -> None:
+        super().__init__()
+        if not isinstance(compile_spec, self._spec_type):
+            wanted, given = self._spec_type.__name__, type(compile_spec).__name__
+            raise InputError(f"{type(self).__name__} takes the compile spec {wanted}, not {given}.")
+        if additional_checks:
+            raise InputError(
+                "additional_checks is not supported. To keep a layer on the CPU, give it the quantization config None."
+            )
+        self.compile_spec, self.tosa_spec = compile_spec, compile_spec.tosa_spec
+        self._has_compiled = False
+
+    def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
+        options = self.compile_spec.options
+        options = replace(options, quantize=options.target.integers and is_quantized(exported_program))
+        if not options.quantize and not options.target.floats:
+            warnings.warn(f"The model is not quantized, so {options.target.name} can run no float layer.", stacklevel=4)
+        compiled = compile_program(exported_program, options, [])
+        for message in compiled.warnings:
+            warnings.warn(message, stacklevel=4)
+        self._has_compiled = True
+        return to_exported(compiled.program, exported_program)
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        """The delegates are in place by now, so nothing is tagged."""
+        if not self._has_compiled:
+            raise InputError(f"Pass {type(self).__name__} to to_edge_transform_and_lower, not to to_backend.")
+        signature = exported_program.graph_signature
+        for node in exported_program.graph.find_nodes(op="placeholder"):
+            if signature.inputs_to_buffers.get(node.name) in signature.buffers_to_mutate.values():
+                node.meta["et_init_buffer"] = True  # Or exir drops the initial value.
+        return PartitionResult(exported_program, {})
+
+
+class EthosUPartitioner(TOSAPartitioner):
+    _spec_type = EthosUCompileSpec
+
+
+class VgfPartitioner(TOSAPartitioner):
+    _spec_type = VgfCompileSpec
