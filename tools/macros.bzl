@@ -21,19 +21,21 @@ def py_library(name, **kwargs):
 def py_binary(name, **kwargs):
     _python(_py_binary, name, legacy_create_init = False, **kwargs)
 
+def py_program_test(name, **kwargs):
+    """A test that passes if its program exits with 0."""
+    _python(_py_test, name, legacy_create_init = False, **kwargs)
+
 def py_test(name, srcs, deps = [], data = [], args = [], size = "medium", **kwargs):
     """Runs pytest on `srcs`."""
     main, config = Label("//tools:pytest_main.py"), Label("//:pyproject.toml")
     files = ["$(rootpath %s)" % file for file in srcs if file.endswith("_test.py")]
-    _python(
-        _py_test,
-        name,
+    py_program_test(
+        name = name,
         srcs = srcs + [main],
         main = main,
         args = ["-c", "$(rootpath %s)" % config] + files + args,
         data = data + [config],
         deps = deps + [Label("//third_party:pytest")],
-        legacy_create_init = False,
         size = size,
         **kwargs
     )

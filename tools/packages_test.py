@@ -1,6 +1,56 @@
-def test_x():
-    import torch, sys
-    ep=torch.export.export(torch.nn.Linear(2,2),(torch.ones(1,2),))
-    import torchao.quantization.pt2e.quantize_pt2e
-    import executorch.exir as e; e.to_edge(ep).to_executorch()
-    import executorch.runtime, executorch.kernels.quantized, executorch.devtools, ethosu.vela.vela, ethosu.regor, tosa_serializer, tosa_reference_model
+"""The store, and that each list of versions agrees with the others."""
+
+import ast
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from arm.runtime.firmware import CORES
+from arm.target import TARGETS
+from tools import store
+from tools.lock import wheel_name
+
+ROOT = Path(__file__).parent.parent
+LOCK = json.loads(store.LOCK.read_text())
+WHEELS = {wheel_name(line): line.split()[0] for name in store.manifest()["WHEELS"] for line in LOCK[name]}
+
+
+def test_the_lock_is_current_and_has_hashes_and_no_url():
+    tables = store.manifest()
+    assert set(LOCK) == {*tables["WHEELS"], *tables["CONDA"], "bootstrap"}
+    for name, entry in tables["WHEELS"].items():
+        assert [wheel_name(line) for line in LOCK[name]] == [wheel_name(wheel) for wheel in entry["wheels"]]
+        assert all(wheel == WHEELS[wheel_name(wheel)] for wheel in entry["wheels"] if "==" in wheel)
+    for line in (line for lines in LOCK.values() for line in lines):
+        assert "://" not in line and len(bytes.fromhex(line[-64:])) == 32
+
+
+def test_pip_installs_the_versions_that_bazel_tests():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in project["dependencies"] + project["optional-dependencies"]["vgf"]:
+        assert WHEELS[wheel_name(requirement)].startswith(requirement.removesuffix("*"))
+
+
+def test_bazel_and_arm_run_compile_each_core_alike():
+    cores = ast.literal_eval((ROOT / "toolchains/cortex_m/cores.bzl").read_text().partition("CORES = ")[2])
+    assert {name: flags for name, (_, flags) in cores.items()} == {name: core.flags for name, core in CORES.items()}
+    assert set(cores) == {name for name in TARGETS if name.startswith("cortex-m")}
+
+
+def test_an_interrupted_install_is_done_again_and_a_finished_one_is_kept(tmp_path, monkeypatch):
+    attempts = []
+
+    def install(folder, entry):
+        attempts.append(list(folder.iterdir()))
+        (folder / f"attempt{len(attempts)}").touch()
+        if len(attempts) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(store, "CACHE", tmp_path)
+    monkeypatch.setattr(store, "_install_wheels", install)
+    with pytest.raises(KeyboardInterrupt):
+        store.package("numpy")
+    assert store.package("numpy") == store.package("numpy")
+    assert attempts == [[], []] and (store.package("numpy") / "attempt2").exists()

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-THIRD_PARTY = Path(__file__).resolve().parent.parent / "third_party"
+THIRD_PARTY = Path(__file__).absolute().parent.parent / "third_party"
 LOCK = THIRD_PARTY / "packages.lock.json"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arm-aot"
 CHANNEL = "conda-forge"
@@ -26,15 +26,11 @@ CHANNEL = "conda-forge"
 WHEEL_PLATFORM = ["--only-binary=:all:", *(f"--platform=manylinux_2_{n}_x86_64" for n in range(28, 4, -1))]
 WHEEL_PLATFORM += ["--platform=manylinux2014_x86_64"]
 RECIPE = 1  # Raise it when a change to this file changes what is installed.
-LAUNCHER = """#!/bin/sh
-root="${{0%/*}}/.."
-LD_LIBRARY_PATH="{libraries}" exec "$root/{program}" "$@"
-"""
 
 Entry = dict[str, Any]
 
 
-class FetchError(Exception):
+class ToolError(Exception):
     pass
 
 
@@ -51,7 +47,7 @@ def package(name: str) -> Path:
         install, entry = _install_bootstrap, {}
     else:
         install, entry = next((f, tables[kind][name]) for kind, f in installers.items() if name in tables[kind])
-    recipe = {key: entry[key] for key in ("drop", "packages", "programs", "relocatable") if key in entry}
+    recipe = {key: entry[key] for key in ("aliases", "drop", "edits", "packages", "programs", "relocatable") if key in entry}
     if install is not _install_debian:
         recipe["locked"] = lock[name]
     digest = hashlib.sha256(json.dumps([RECIPE, recipe], sort_keys=True).encode()).hexdigest()
@@ -75,9 +71,9 @@ def run(*command: str | Path, **options: Any) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, **options)
     except FileNotFoundError:
-        raise FetchError(f"{command[0]} is needed and is not installed") from None
+        raise ToolError(f"{command[0]} is needed and is not installed") from None
     if done.returncode:
-        raise FetchError(f"{' '.join(map(str, command[:4]))} ... failed:\n{done.stdout}{done.stderr}")
+        raise ToolError(f"{' '.join(map(str, command[:4]))} ... failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
@@ -85,10 +81,10 @@ def pip(*arguments: str | Path, fallback_index: str | None = None) -> str:
     """Runs the pip that the pinned Python bundles, with the user's pip configuration."""
     root = package("python")
     wheel = next(root.glob("lib/python3*/ensurepip/_bundled/pip-*.whl"))
-    command = [root / "bin/python3", "-sB", wheel / "pip", *arguments, "--disable-pip-version-check", *WHEEL_PLATFORM]
+    command = [root / "bin/python3.11", "-sB", wheel / "pip", *arguments, "--disable-pip-version-check", *WHEEL_PLATFORM]
     try:
         return run(*command)
-    except FetchError as error:
+    except ToolError as error:
         if fallback_index and re.search(r"No matching distribution found for \S+\+cpu", str(error)):
             return run(*command, f"--extra-index-url={fallback_index}")
         raise
@@ -142,8 +138,13 @@ def _install_conda(folder: Path, entry: Entry) -> None:
         try:
             asyncio.run(rattler.install(records, folder, cache_dir=downloads, **options))
         except rattler.exceptions.InstallerError as error:
-            raise FetchError(f"cannot install from {CHANNEL}: {error}") from None
+            raise ToolError(f"cannot install from {CHANNEL}: {error}") from None
     _trim(folder, ["conda-meta", "**/__pycache__", *entry.get("drop", [])])
+    for files, pattern, replacement in entry.get("edits", []):
+        for file in folder.glob(files):
+            file.write_text(re.sub(pattern, replacement, file.read_text()))
+    for name, command in entry.get("aliases", {}).items():
+        _write_launcher(folder / "bin" / name, command)
     for library in folder.glob("lib/python3.*/os.py"):
         _precompile(folder, library.parent)
 
@@ -161,7 +162,7 @@ def _install_debian(folder: Path, entry: Entry) -> None:
         versions = dict(re.findall(r"^Inst (\S+) \((?:\d+:)?(\S+)", plan, re.MULTILINE))
         for name, version in entry["packages"].items():
             if not versions[name].startswith(version):
-                raise FetchError(f"{name} {version} is needed, as in Debian 12, but apt offers {versions[name]}")
+                raise ToolError(f"{name} {version} is needed, as in Debian 12, but apt offers {versions[name]}")
         # The C library must match the host's loader. Other programs' packages are there for install scripts.
         wanted = re.compile(rf"lib(?!c6$)|zlib|{'|'.join(entry['packages'])}|binutils|qemu|fontconfig")
         run(*apt, "download", *filter(wanted.match, versions), cwd=scratch)
@@ -172,9 +173,12 @@ def _install_debian(folder: Path, entry: Entry) -> None:
     libraries = ":".join(f"$root/{path}" for path in folders)
     (folder / "bin").mkdir(exist_ok=True)
     for program in [path for pattern in entry["programs"] for path in folder.glob(pattern)]:
-        launcher = folder / "bin" / program.name
-        launcher.write_text(LAUNCHER.format(libraries=libraries, program=program.relative_to(folder)))
-        launcher.chmod(0o755)
+        _write_launcher(folder / "bin" / program.name, program.relative_to(folder), f'LD_LIBRARY_PATH="{libraries}" ')
+
+
+def _write_launcher(path: Path, command: str | Path, environment: str = "") -> None:
+    path.write_text(f'#!/bin/sh\nroot="${{0%/*}}/.."\n{environment}exec "$root"/{command} "$@"\n')
+    path.chmod(0o755)
 
 
 def _trim(folder: Path, patterns: list[str]) -> None:
@@ -194,14 +198,14 @@ def _precompile(python: Path, folder: Path) -> None:
     """Bazel changes files' times and cannot keep a cache beside them, so each import would compile again."""
     options = ["-qq", "-f", "--invalidation-mode=unchecked-hash", "-s", str(folder)]
     # The status is ignored: wheels hold templates and files for other Python versions.
-    subprocess.run([python / "bin/python3", "-sB", "-m", "compileall", *options, folder], env={"PYTHONHASHSEED": "0"})
+    subprocess.run([python / "bin/python3.11", "-sB", "-m", "compileall", *options, folder], env={"PYTHONHASHSEED": "0"})
 
 
 def run_main(main: Callable[[], object]) -> NoReturn:
     status = 0
     try:
         main()
-    except FetchError as error:
+    except ToolError as error:
         print(f"error: {error}", file=sys.stderr)
         status = 1
     sys.stdout.flush()

@@ -1,11 +1,13 @@
 """The GCC toolchains. Each is declared in its compiler's repository, since tools are named by relative paths."""
 
-load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAME_GROUPS")
+load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
 load("@rules_cc//cc:defs.bzl", "cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("//toolchains/cortex_m:cores.bzl", "CORES")
 
+_COMPILES = [ACTION_NAMES.assemble, ACTION_NAMES.preprocess_assemble, ACTION_NAMES.c_compile, ACTION_NAMES.cpp_compile]
+_LINKS = [ACTION_NAMES.cpp_link_executable, ACTION_NAMES.cpp_link_dynamic_library]
 _COMPILE = "-no-canonical-prefixes -fno-canonical-system-headers -Wall -ffp-contract=off -ffunction-sections -fdata-sections"
 _LINK = "-no-canonical-prefixes -fno-use-linker-plugin -Wl,--gc-sections"
 
@@ -39,13 +41,13 @@ def _flags(name, actions, flags):
     return feature(name = name, enabled = True, flag_sets = [flag_set(actions = actions, flag_groups = groups)])
 
 def _config_impl(ctx):
-    attr, actions = ctx.attr, ACTION_NAME_GROUPS
+    attr = ctx.attr
     tools = ("ar", "cpp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip")
     features = [
-        _flags("default_compile_flags", actions.all_cc_compile_actions, _COMPILE + " " + attr.compile),
-        _flags("default_link_flags", actions.all_cc_link_actions, _LINK + " " + attr.link),
-        _flags("language", actions.all_cpp_compile_actions, "-std=c++17 " + attr.cxx),
-        _flags("system_libraries", actions.all_cc_link_actions, attr.libraries),
+        _flags("default_compile_flags", _COMPILES, _COMPILE + " " + attr.compile),
+        _flags("default_link_flags", _LINKS, _LINK + " " + attr.link),
+        _flags("language", [ACTION_NAMES.cpp_compile], "-std=c++17 " + attr.cxx),
+        _flags("system_libraries", _LINKS, attr.libraries),
     ]
     return cc_common.create_cc_toolchain_config_info(
         ctx = ctx,

@@ -1,0 +1,150 @@
+"""arm_model: compiles a PyTorch model."""
+
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load("//toolchains/cortex_m:cores.bzl", "CORES")
+load("//tools:macros.bzl", "py_binary")
+
+ArmModelInfo = provider("A compiled model, and how to compile it again.", fields = [
+    "arguments",
+    "compiler",
+    "inputs",
+    "pte",
+    "report",
+    "size",
+])
+
+_ENDINGS = ("pte", "h", "json", "html")
+
+def _medium(_os, _inputs):
+    return {"cpu": 1, "memory": 1500}
+
+def _large(_os, _inputs):
+    return {"cpu": 1, "memory": 8000}
+
+_RESOURCES = {"large": _large, "medium": _medium}
+
+def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
+    """Registers the action that compiles `model`, an ArmModelInfo, to `outputs`, which are told apart by ending."""
+    flags = {"h": "--header=", "html": "--report=", "json": "--report=", "pte": "--output="}
+    ctx.actions.run(
+        executable = model.compiler,
+        arguments = model.arguments + arguments + [flags[file.extension] + file.path for file in outputs],
+        inputs = depset(inputs, transitive = [model.inputs]),
+        outputs = outputs,
+        # Sums in another order would calibrate to other scales.
+        env = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
+        mnemonic = "ArmModel",
+        progress_message = "Compiling the model %{label}",
+        resource_set = _RESOURCES[model.size],
+    )
+
+def _compile_impl(ctx):
+    attr = ctx.attr
+    outputs = [ctx.actions.declare_file("%s/%s.%s" % (ctx.label.name, attr.stem, ending)) for ending in _ENDINGS]
+    files = attr.data + [attr.model]
+    arguments = ["--model_name=" + ctx.file.model.path + (":" + attr.variable if attr.variable else "")]
+    arguments += ["--model_input=" + file.path for file in ctx.files.model_input]
+    arguments += ["--calibration_data=" + file.path for file in ctx.files.calibration]
+    model = {
+        "arguments": arguments + [ctx.expand_location(flag, files) for flag in attr.flags],
+        "compiler": attr.compiler[DefaultInfo].files_to_run,
+        "inputs": depset(ctx.files.model + ctx.files.model_input + ctx.files.calibration + ctx.files.data),
+        "size": attr.model_size,
+    }
+    info = ArmModelInfo(pte = outputs[0], report = outputs[2], **model)
+    run_compiler(ctx, info, outputs)
+    return [DefaultInfo(files = depset(outputs)), info]
+
+_compile = rule(_compile_impl, attrs = {
+    "calibration": attr.label_list(allow_files = True),
+    "compiler": attr.label(executable = True, cfg = "exec"),
+    "data": attr.label_list(allow_files = True),
+    "flags": attr.string_list(),
+    "model": attr.label(allow_single_file = True, mandatory = True),
+    "model_input": attr.label(allow_single_file = True),
+    "model_size": attr.string(values = _RESOURCES.keys()),
+    "stem": attr.string(),
+    "variable": attr.string(),
+})
+
+def _model_impl(ctx):
+    for output, file in zip(ctx.outputs.outs, ctx.files.compiled):
+        ctx.actions.symlink(output = output, target_file = file)
+    headers = cc_common.create_compilation_context(
+        headers = depset([file for file in ctx.outputs.outs if file.extension == "h"]),
+        quote_includes = depset([(ctx.bin_dir.path + "/" + ctx.label.workspace_root).rstrip("/")]),
+    )
+    return [
+        DefaultInfo(files = depset(ctx.outputs.outs), runfiles = ctx.runfiles(ctx.outputs.outs)),
+        CcInfo(compilation_context = headers),
+        ctx.attr.compiled[ArmModelInfo],
+    ]
+
+# A model is the same for every platform. In the tools' configuration it is compiled once for them all.
+_model = rule(_model_impl, attrs = {"compiled": attr.label(cfg = "exec"), "outs": attr.output_list()})
+
+def arm_model(
+        name,
+        model,
+        target,
+        calibration = [],
+        variable = None,
+        model_input = None,
+        deps = [],
+        data = [],
+        quantize = True,
+        delegate = True,
+        io = None,
+        precision = None,
+        sram_limit = None,
+        flags = [],
+        size = "medium",
+        **kwargs):
+    """Compiles a model to NAME.pte, NAME.h, NAME.json and NAME.html. C++ rules can depend on it, for the header.
+
+    Args:
+      name: Also starts the names in the header.
+      model: A .py, .pt2 or pickled model.
+      target: As --target.
+      calibration: Files of samples.
+      variable: The model's name in a .py file.
+      model_input: A file with the example input.
+      deps: The py_library targets that the model imports.
+      data: Other files that the model or `flags` name, such as weights.
+      quantize: As --quantize.
+      delegate: As --delegate.
+      io: As --io.
+      precision: As --precision.
+      sram_limit: As --sram_limit.
+      flags: More flags for the compiler. $(location LABEL) gives the path of a file in `data`.
+      size: The memory to reserve: "medium" is 1.5 GB and "large" 8 GB.
+      **kwargs: Attributes that all rules have.
+    """
+    hidden = {"tags": ["manual"] + kwargs.get("tags", []), "testonly": kwargs.get("testonly")}
+    private = hidden | {"visibility": ["//visibility:private"]}
+    compiler = Label("//arm:aot_compiler")
+    if deps:
+        compiler, main = name + ".compiler", Label("//arm:aot_compiler.py")
+        libraries = [Label("//arm:aot_compiler_lib"), Label("//third_party:model_converter")]
+        py_binary(name = compiler, srcs = [main], main = main, deps = deps + libraries, **private)
+    values = {"io": io, "precision": precision, "sram_limit": sram_limit, "target": target}
+    switches = [flag for flag, on in (("--quantize", quantize), ("--delegate", delegate)) if on]
+    _compile(
+        name = name + ".compiled",
+        calibration = calibration,
+        compiler = compiler,
+        data = data,
+        flags = ["--%s=%s" % pair for pair in values.items() if pair[1] != None] + switches + flags,
+        model = model,
+        model_input = model_input,
+        model_size = size,
+        stem = name.rpartition("/")[2],
+        variable = variable,
+        **private
+    )
+    _model(name = name, compiled = name + ".compiled", outs = [name + "." + ending for ending in _ENDINGS], **kwargs)
+
+    # For arm_firmware, which must know the core before it can look at the model.
+    core = Label("//toolchains/cortex_m:" + (target if target in CORES else "cortex-m55"))
+    native.platform(name = name + ".platform", parents = [core], visibility = kwargs.get("visibility"), **hidden)
