@@ -56,6 +56,7 @@ IMAGE, MATRIX, INDICES = randn(1, 3, 4, 6), randn(3, 4), torch.tensor([2, 0])
 FUNCTIONS = {
     "numbers_for_tensors": (lambda x, i: (x * 2 + 0.1, i / 2, i * 3, i + 0.5, x > 0, i & 1), MATRIX, INDICES),
     "mixed_types": (lambda x, i: (x[:2, 0] + i, torch.where(i > 0, x[0, :2], -torch.inf)), MATRIX, INDICES),
+    "narrow_types": (lambda x, i: (x.half() / 1e3 * 1e5, torch.where(x > 0, x.char(), i[0])), MATRIX, INDICES),
     "lists_and_optionals": (lambda x: F.conv2d(x, x.permute(1, 0, 2, 3)[:, :, :2, :2], None, 2, groups=3), IMAGE),
     "one_number_for_a_pair": (lambda x: aten.avg_pool2d.default(x, 2, 2), IMAGE),
     "float_list": (lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear"), IMAGE),

@@ -109,7 +109,14 @@ def _plan(name: str, values: list[Any], inputs: list[int], outputs: list[int], s
     }
 
 
-def _number(table: dict[Any, int], key: Any) -> int:
+def _number_as_value(number: complex, beside: torch.dtype) -> Value:
+    dtype = torch.result_type(torch.empty(0, dtype=beside), number)
+    if dtype in (torch.float16, torch.bfloat16):
+        dtype = torch.float32  # As PyTorch computes them; the number may not fit 16 bits.
+    return Value.constant(torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None).to(dtype))
+
+
+def _intern(table: dict[Any, int], key: Any) -> int:
     return table.setdefault(key, len(table))
 
 
@@ -136,7 +143,7 @@ class _Method:
         inputs, states = given[: len(given) - count], given[len(given) - count :]
         for state, initial in zip(states, program.states):
             data = to_bytes(initial.to(state.type.dtype), state.type)
-            self.values[state.index][1]["data_buffer_idx"] = _number(self.initial_states, data) + 1
+            self.values[state.index][1]["data_buffer_idx"] = _intern(self.initial_states, data) + 1
         wanted = [*outputs_of(program), *(state.type for state in states)]
         results = self._graph(graph, given, wanted)
 
@@ -182,7 +189,7 @@ class _Method:
         outputs = [self._planned(value) for value in node.outputs]
         self._step("DelegateCall", {"delegate_index": len(self.delegates)}, [*inputs, *outputs])
         specs = [{"key": key, "value": value} for key, value in compile_specs(node).items()]
-        processed = {"index": _number(self.payloads, bytes(delegate.payload))}
+        processed = {"index": _intern(self.payloads, bytes(delegate.payload))}
         self.delegates.append({"id": delegate.backend, "processed": processed, "compile_specs": specs})
         return outputs
 
@@ -241,7 +248,11 @@ class _Method:
             if item is None or isinstance(item, torch.memory_format | torch.layout | torch.device):
                 return None
             if isinstance(item, Operand):
-                return self._laid(node.inputs[item.index], order)
+                tensor = self._laid(node.inputs[item.index], order)
+                if node.attrs["target"] is torch.ops.aten.where.self and formal.name != "condition":
+                    # Its kernel promotes a tensor of rank 0 like any other, and then refuses the output's type.
+                    return self._convert(tensor, replace(tensor.type, dtype=node.output.dtype))
+                return tensor
             if isinstance(kind, torch.OptionalType):
                 return convert(kind.getElementType(), item)
             if isinstance(kind, torch.ListType):
@@ -249,10 +260,7 @@ class _Method:
                 element = kind.getElementType()
                 return _LIST_KINDS[str(element)], [convert(element, each) for each in items]
             if isinstance(kind, torch.TensorType):  # A number in the place of a tensor, as in x * 2.
-                others = [torch.empty(0, dtype=value.dtype) for value in node.inputs[-1:]]
-                dtype = torch.result_type(others[0], item) if others else node.outputs[0].dtype
-                exact = torch.tensor(item, dtype=torch.float64 if isinstance(item, float) else None)
-                return self._constant(Value.constant(exact.to(dtype)))
+                return self._constant(_number_as_value(item, [*node.inputs, *node.outputs][0].dtype))
             return {"float": float, "bool": bool}.get(str(kind), lambda same: same)(item)
 
         return convert(formal.type, given)
@@ -309,7 +317,7 @@ class _Method:
         assert value.data is not None, "a value is used before it is made"
         if not value.numel:
             return self._planned(value)
-        return self._tensor(value, None, _number(self.constants, to_bytes(value.data.to(value.dtype), value)) + 1)
+        return self._tensor(value, None, _intern(self.constants, to_bytes(value.data.to(value.dtype), value)) + 1)
 
     def _planned(self, value: Value, first: int | None = None) -> _Tensor:
         """A tensor with memory of its own, from step `first` on: by default the next."""
@@ -322,7 +330,7 @@ class _Method:
         return self.tensors[-1]
 
     def _kernel(self, name: str, args: list[Any]) -> None:
-        self._step("KernelCall", {"op_index": _number(self.operators, name)}, args)
+        self._step("KernelCall", {"op_index": _intern(self.operators, name)}, args)
 
     def _step(self, kind: str, table: Table, args: list[Any]) -> None:
         self._use([item for arg in args for item in (arg[1] if isinstance(arg, tuple) else [arg])])
