@@ -1,7 +1,7 @@
 """Values, nodes and graphs.
 
 A node's `op` is a TOSA operator's name in lower case (`arm/tosa/spec.py` lists their attributes), one of the
-few real-valued operators that quantization lowers to those (`arm/graph/real.py`), or one of these:
+few real-valued operators that quantization lowers to those (`arm/rewrite/evaluate.py`), or one of these:
 
     call        a PyTorch operator. Attributes: target (an OpOverload), args and kwargs (with an `Operand` in
                 the place of each tensor) and, once it is known to stay on the CPU, reason.

@@ -35,3 +35,4 @@ class Program:
 
     graph: Graph
     states: list[torch.Tensor] = field(default_factory=list)  # What each buffer holds before the first call.
+    output_dim_orders: list[tuple[int, ...] | None] = field(default_factory=list)  # As traced, for lowering to keep.

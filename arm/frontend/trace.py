@@ -1,0 +1,172 @@
+"""Turns an exported program into our graph, in one run over real tensors.
+
+The run folds constants, unrolls what has a fixed trip count, splits composite operators into those that the
+caller keeps, and makes writes through views functional. That takes a fraction of the time of a second export.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.fx import GraphModule, Interpreter
+from torch.fx import Node as FxNode
+from torch.utils._pytree import tree_leaves
+
+from arm.errors import ArmError, InputError
+from arm.frontend.trace_recorder import Keep, Recorder
+from arm.graph.ir import Graph, Node, Origin, Value
+from arm.graph.program import Program
+from arm.rewrite.evaluate import call_arguments
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_CHANNELS_LAST = (0, 2, 3, 1)
+_MAX_UNROLLED_STEPS = 1000
+
+
+def origin_of(node: FxNode) -> Origin:
+    """The innermost line that is the user's; failing that, PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    users = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER) and "/torch/" not in frame[0]]
+    source = ":".join((users or frames)[-1]) if frames else ""
+    modules = list((node.meta.get("nn_module_stack") or {}).values())
+    return Origin(str(node.target), source, modules[-1][0] if modules else "")
+
+
+class _Runner(Interpreter):
+    def __init__(self, module: GraphModule, recorder: Recorder) -> None:
+        super().__init__(module, garbage_collect_values=False)
+        self.recorder, self.extra_traceback = recorder, False
+
+    def run_node(self, node: FxNode) -> Any:
+        if node.op == "call_function":
+            origin = origin_of(node)
+            self.recorder.origin = origin if origin.source else replace(origin, source=self.recorder.origin.source)
+        return super().run_node(node)
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(target, torch._ops.HigherOrderOperator):
+            return target(*args, **kwargs)
+        name = target.name()
+        if name == "cond":
+            return self._cond(*args)
+        if name == "while_loop":
+            return self._while_loop(*args)
+        if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
+            at = next(i for i, arg in enumerate(args) if isinstance(arg, GraphModule))
+            if name == "wrap_with_autocast" and args[2]:
+                raise self.recorder.refusal("torch.autocast is not supported: remove it, or cast by hand")
+            return self._inline(args[at], args[at + 1 :])
+        raise self.recorder.refusal(f"{name} is not supported: write it as a Python loop or with torch.cond")
+
+    def _inline(self, module: GraphModule, operands: Iterable[Any]) -> Any:
+        return _Runner(module, self.recorder).run(*operands)
+
+    def _cond(self, predicate: Any, then: GraphModule, otherwise: GraphModule, operands: Sequence[Any]) -> Any:
+        if self.recorder.is_constant(predicate):
+            return self._inline(then if predicate else otherwise, operands)
+        # Branches are pure, and an NPU runs both sooner than it hands a choice to the CPU and back.
+        pairs = zip(self._inline(then, operands), self._inline(otherwise, operands))
+        return tuple(torch.where(predicate.reshape(()).bool(), a, b) for a, b in pairs)
+
+    def _while_loop(self, cond: GraphModule, body: GraphModule, carried: Sequence[Any], extra: Sequence[Any]) -> Any:
+        for _ in range(_MAX_UNROLLED_STEPS):
+            (goes_on,) = tree_leaves(self._inline(cond, (*carried, *extra)))
+            if not self.recorder.is_constant(goes_on):
+                raise self.recorder.refusal("the trip count of this while_loop depends on the input")
+            if not goes_on:
+                return carried
+            carried = self._inline(body, (*carried, *extra))
+        raise self.recorder.refusal(f"this while_loop takes more than {_MAX_UNROLLED_STEPS} steps")
+
+
+def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
+    is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return _CHANNELS_LAST if is_last and not tensor.is_contiguous() else None
+
+
+def example_inputs(exported: ExportedProgram) -> list[Tensor]:
+    """The example of each tensor input. Zeros stand in where the program has lost them."""
+    if exported.example_inputs:
+        return [leaf for leaf in tree_leaves(exported.example_inputs) if isinstance(leaf, Tensor)]
+    names = set(exported.graph_signature.user_inputs)
+    fakes = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder") if node.name in names]
+    return [
+        torch.empty_strided([int(n) for n in x.shape], [int(n) for n in x.stride()], dtype=x.dtype).zero_()
+        for x in fakes
+        if isinstance(x, Tensor)
+    ]
+
+
+def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tuple[Program, list[str]]:
+    """Returns the program with the buffers `states` as inputs, and the buffers that it turned out to change."""
+    recorder, stored = Recorder(keep), {**exported.constants, **exported.state_dict}
+    examples = iter(example_inputs(exported))
+    arguments: list[Any] = []
+    inputs: list[Value] = []
+    buffers: dict[str, Tensor] = {}
+    for spec in exported.graph_signature.input_specs:
+        if spec.kind != InputKind.USER_INPUT:
+            argument = stored[spec.target]
+            if spec.kind != InputKind.PARAMETER and isinstance(argument, Tensor):
+                argument = buffers[spec.target] = argument.detach().clone()
+        elif isinstance(spec.arg, TensorArgument):
+            example = next(examples)
+            order = _dim_order(example)
+            argument = example.detach().clone(memory_format=torch.channels_last if order else torch.contiguous_format)
+            inputs.append(recorder.add_input(argument, order))
+        else:
+            argument = getattr(spec.arg, "value", None)
+        arguments.append(argument)
+    inputs += [recorder.add_input(buffers[name], None) for name in states]
+
+    with recorder:
+        results = _Runner(exported.graph_module, recorder).run(*arguments)
+        outputs = []
+        for spec, result in zip(exported.graph_signature.output_specs, results, strict=True):
+            if spec.kind == OutputKind.BUFFER_MUTATION:
+                buffers[spec.target].copy_(result)
+            elif spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor):
+                keeps_order = any(value.dim_order for value in inputs)
+                outputs.append((recorder.read(result), _dim_order(result) if keeps_order else None))
+        outputs += [(recorder.read(buffers[name]), None) for name in states]
+    graph = Graph(inputs, recorder.nodes, [value for value, _ in outputs]).pruned()
+    initial = [stored[name].detach().clone() for name in states]
+    program = Program(graph, initial, [order for _, order in outputs])
+    return program, [name for name, buffer in buffers.items() if recorder.was_written(buffer)]
+
+
+def trace(exported: ExportedProgram, keep: Keep) -> Program:
+    """A graph of `call` nodes, numbered in `origin.index`. Operators that `keep` refuses are split where they can be."""
+    with torch.inference_mode():
+        program, written = _record(exported, keep, ())
+        if written:
+            program, _ = _record(exported, keep, written)
+    if len(program.graph.outputs) == len(program.states):
+        raise InputError("The model returns no tensor.")
+    for index, node in enumerate(program.graph.nodes):
+        node.origin = replace(node.origin, index=index)
+    return program
+
+
+def split(node: Node, keep: Keep, example: Callable[[Value], Tensor]) -> Graph | None:
+    """One call as a graph of the calls that `keep` takes, over inputs in the place of the node's own."""
+    recorder = Recorder(keep)
+    recorder.origin = node.origin
+    with torch.inference_mode():
+        operands = [example(value) if value.data is None else value.data for value in node.inputs]
+        inputs = [recorder.add_input(x, None) for x, value in zip(operands, node.inputs) if value.data is None]
+        args, kwargs = call_arguments(node, operands)
+        try:
+            with recorder:
+                results = tree_leaves(node.attrs["target"](*args, **kwargs))
+                outputs = [recorder.read(result) for result in results if isinstance(result, Tensor)]
+        except ArmError:
+            return None
+    return Graph(inputs, recorder.nodes, outputs).pruned()

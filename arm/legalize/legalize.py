@@ -1,0 +1,56 @@
+"""An operator is supported if it can be rewritten for the target, so the trial is the rewrite itself."""
+
+from dataclasses import replace
+
+import torch
+
+from arm.errors import Unsupported
+from arm.graph.ir import Graph, Node, Value
+from arm.legalize import portable, u55
+from arm.legalize.emitter import Emitter
+from arm.target import Target
+from arm.tosa import spec
+
+
+def _stored(value: Value, target: Target) -> Value:
+    """As a delegate sees it: in the order of memory, with at least one axis, and on a U55 with bytes for bools."""
+    shape = tuple(value.shape[axis] for axis in value.dim_order) if value.dim_order else value.shape or (1,)
+    dtype = torch.int8 if value.dtype == torch.bool and target.is_u55_like else value.dtype
+    data = None if value.data is None else value.data.reshape(shape)
+    return Value(shape, dtype, data=data.to(dtype) if data is not None and dtype != value.dtype else data)
+
+
+def _check(node: Node, target: Target) -> None:
+    if not target.floats and any(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs)):
+        raise Unsupported(f"{target.name} has no floating point")
+    spec.check(node)
+    if target.is_u55_like:
+        u55.check(node)
+
+
+def legalize(graph: Graph, target: Target) -> Graph:
+    """The graph of one delegate. Raises Unsupported."""
+    b = Emitter(target)
+    new = {value: _stored(value, target) for value in graph.inputs}
+    inputs = list(new.values())
+    tables = [u55.REWRITES] * target.is_u55_like + [portable.WITHOUT_INT16] * (not target.int16) + [portable.REWRITES]
+    for node in graph.nodes:
+        b.origin = node.origin
+        operands = [new.get(value) or new.setdefault(value, _stored(value, target)) for value in node.inputs]
+        b.node = replace(node, inputs=tuple(operands), outputs=(_stored(node.output, target),))
+        results = (table[node.op](b, node, *operands) for table in tables if node.op in table)
+        made = next(filter(None, results), None) or b.same(*operands)
+        new[node.output] = b.reshape(made, b.node.output.shape)
+    result = b.graph(inputs, [new.get(value) or _stored(value, target) for value in graph.outputs])
+    for node in result.nodes:
+        _check(node, target)
+    return result
+
+
+def refusal(node: Node, target: Target) -> str | None:
+    inputs = [value for value in dict.fromkeys(node.inputs) if value.data is None]
+    try:
+        legalize(Graph(inputs, [node], list(node.outputs)), target)
+    except Unsupported as error:
+        return str(error)
+    return None

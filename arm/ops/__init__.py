@@ -1,0 +1,16 @@
+"""One rule for each PyTorch operator: what it is in real-valued TOSA. Importing this package registers them all."""
+
+from arm.ops import (  # noqa: F401
+    arithmetic,
+    attention,
+    convolution,
+    functions,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    pooling,
+    quantized,
+    reductions,
+    resampling,
+)

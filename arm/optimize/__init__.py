@@ -1,0 +1,1 @@
+"""Rewrites of the real-valued graph that keep its meaning and lower its cost."""

@@ -1,0 +1,1 @@
+"""Decides what runs where, and groups it into as few delegates as it can."""

@@ -1,0 +1,79 @@
+"""Which nodes a delegate takes, and why not the others."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+
+from arm.graph.ir import Graph, Node, Operand, Origin, Value
+from arm.legalize.legalize import refusal
+from arm.target import Target
+
+CPU_OPS = frozenset({"call", "quantize", "dequantize"})
+aten = torch.ops.aten
+_ONLY_MOVE = frozenset(
+    {aten.view.default, aten.alias.default, aten.clone.default, aten.permute.default, aten.slice.Tensor}
+    | {aten.select.int, aten.expand.default, aten.cat.default, aten.stack.default, aten._to_copy.default}
+)
+
+
+def lookups_on_cpu(graph: Graph, target: Target) -> Graph:
+    """Where the NPU has no gather, the CPU looks rows up in the quantized table: a quarter of the float one."""
+    nodes, new = [], dict[Value, Value]()
+    for node in graph.nodes:
+        inputs = tuple(new.get(value, value) for value in node.inputs)
+        table = inputs[0].data if node.op == "gather" and target.is_u55_like else None
+        if table is None or len(table) > 1:
+            nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+            continue
+        indices = inputs[1]
+        while indices.node is not None and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
+            indices = indices.node.inputs[0]
+        rows = Value((*indices.shape, table.shape[2]), table.dtype)
+        attrs = {"target": aten.embedding.default, "args": (Operand(0), Operand(1)), "kwargs": {}}
+        attrs["reason"] = "this NPU has no GATHER"
+        nodes.append(Node("call", (Value.constant(table[0]), indices), (rows,), attrs, node.origin))
+        nodes.append(Node("reshape", (rows,), node.outputs, origin=node.origin))
+    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+
+
+def _is_edge_cast(node: Node) -> bool:
+    return node.op == "call" and node.origin.index < 0
+
+
+def place(graph: Graph, target: Target, spare: Target | None) -> tuple[dict[Node, Target], dict[Origin, str]]:
+    """The target of each delegated node, and the operators that neither `target` nor the `spare` one can take."""
+    places, refused = {}, {}
+    for node in graph.nodes:
+        if node.op not in CPU_OPS:
+            reason = refusal(node, target)
+            if reason is None:
+                places[node] = target
+            elif spare and refusal(node, spare) is None:
+                places[node] = spare
+            else:
+                refused.setdefault(node.origin, reason)
+    return places, refused
+
+
+def idle_calls(traced: Graph, on_cpu: Mapping[int, str]) -> dict[int, str]:
+    """Calls that only move data to or from the CPU's operators. A delegate for them would quantize it for nothing."""
+    users = traced.users()
+    idle = {n for n in traced.nodes if n.attrs["target"] in _ONLY_MOVE and n.origin.index not in on_cpu}
+    found: dict[int, str] = {}
+    while idle:
+        group, neighbours = [idle.pop()], set[Node]()
+        for node in group:
+            adjacent = [v.node for v in node.inputs if v.node] + [
+                user for v in node.outputs for user in users.get(v, ())
+            ]
+            for other in adjacent:
+                if other in idle:
+                    idle.remove(other)
+                    group.append(other)
+                else:
+                    neighbours.add(other)
+        neighbours.difference_update(group)
+        if neighbours and all(node.origin.index in on_cpu for node in neighbours):
+            found |= {node.origin.index: "it only moves data between operators on the CPU" for node in group}
+    return found

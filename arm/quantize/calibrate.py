@@ -1,0 +1,64 @@
+"""Runs the real-valued graph on samples, and observes the values that will need a scale."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from arm.graph.ir import Graph, Value
+from arm.quantize.observer import Observer
+from arm.rewrite.builder import CONVOLUTIONS, MOVEMENT
+from arm.rewrite.evaluate import Visitor, run
+
+Sample = Sequence[Tensor]
+_CARRY_MASKS = MOVEMENT | {"add", "sub", "mul", "select", "concat", "function", "minimum", "maximum", "clamp", "pad"}
+
+
+def calls(graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], visit: Visitor) -> Iterator[list[Tensor]]:
+    """The outputs of one call for each sample, with the state carried from each to the next."""
+    for sample in samples:
+        outputs = run(graph, [*sample, *states], visit)
+        count = len(outputs) - len(states)
+        states = outputs[count:]
+        yield outputs[:count]
+
+
+def _maskable(graph: Graph) -> set[Value]:
+    """The values through which a mask of -1e9 or so can reach a softmax."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if node.attrs.get("logits"):
+            found.add(node.output)
+        if not found.isdisjoint(node.outputs) and (node.op in _CARRY_MASKS or node.op == "reduce_max"):
+            found.update(node.inputs)
+    return found
+
+
+def calibrate(
+    graph: Graph,
+    states: Sequence[Tensor],
+    samples: Iterable[Sample],
+    skipped: set[Value],
+    progress: Callable[[int], None] = lambda _: None,
+) -> dict[Value, Observer]:
+    maskable = _maskable(graph)
+    convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
+    cast = {node.inputs[0] for node in graph.nodes if node.op == "cast"}
+    observers = {
+        value: Observer(value in maskable, value in convolved)
+        for value in (*graph.inputs, *(value for node in graph.nodes for value in node.outputs))
+        if (value.dtype == torch.float32 or value in cast) and (value not in skipped or value in convolved)
+    }
+
+    def visit(value: Value, tensor: Tensor) -> Tensor:
+        if value in observers:
+            observers[value].add(tensor.float())
+        return tensor
+
+    for done, _ in enumerate(calls(graph, states, samples, visit), 1):
+        progress(done)
+    for value in maskable:
+        if value.data is not None and value.dtype == torch.float32:
+            observers[value] = Observer(may_be_masked=True)
+            observers[value].add(value.data)
+    return observers

@@ -1,0 +1,136 @@
+"""Fixed-point arithmetic in TOSA, in the forms that Vela fuses into one NPU operation each."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from arm.graph.ir import INT48, Node, Quant, Value
+from arm.quantize.formats import Format
+from arm.quantize.observer import Range
+from arm.rewrite.builder import MOVEMENT, Builder
+from arm.rewrite.evaluate import dequantized, quantized
+
+_ZOOM = 32  # How much finer the second table of a function is than the first.
+_TOLERATED_STEPS = 48  # Of 16 bits, before a function gets that second table.
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Integers and what they mean. One value may be read with several scales."""
+
+    value: Value
+    quant: Quant
+
+    @property
+    def format(self) -> Format:
+        return Format(self.value.dtype, self.quant)
+
+    @property
+    def magnitude(self) -> int:
+        """The most that an element can differ from the zero point."""
+        return 32768 if self.value.dtype == torch.int16 else 255
+
+
+def _multiplier_and_shift(ratio: float, bits: int) -> tuple[int, int]:
+    fraction, exponent = math.frexp(ratio)
+    shift = min(62, max(2, bits - exponent))
+    multiplier = round(math.ldexp(ratio, shift))
+    return (
+        (multiplier // 2, shift - 1)
+        if multiplier == 1 << bits and shift > 2
+        else (min(multiplier, (1 << bits) - 1), shift)
+    )
+
+
+class IntegerBuilder(Builder):
+    def folds(self, node: Node) -> bool:
+        """A constant that was widened ahead of time would keep Vela from fusing the operator that reads it."""
+        return node.op in MOVEMENT and super().folds(node)
+
+    def rescale(
+        self, x: Value, ratios: Sequence[float], dtype: torch.dtype, input_zp: int = 0, output_zp: int = 0
+    ) -> Value:
+        """Never shared, as Vela fuses only a rescale that has one reader."""
+        pairs = [_multiplier_and_shift(ratio, 15 if x.dtype == INT48 else 31) for ratio in ratios]
+        multiplier, shift = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs))
+        attrs = {"multiplier": multiplier, "shift": shift, "input_zp": input_zp, "output_zp": output_zp}
+        output = Value(x.shape, dtype, dim_order=x.dim_order)
+        self.nodes.append(Node("rescale", (x,), (output,), attrs, self.origin))
+        return output
+
+    def finish(self, total: Value, scales: Sequence[float], bound: float, to: Format) -> Fixed:
+        """From an accumulator that stays within `bound`. TOSA wants the result to fit 31 bits before it saturates."""
+        ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale in scales]
+        return Fixed(self.rescale(total, ratios, to.dtype, output_zp=to.quant.zero_point), to.quant)
+
+    def widened(self, x: Fixed, factor: float = 1.0) -> Value:
+        return self.rescale(x.value, [factor], torch.int32, x.quant.zero_point)
+
+    def convert(self, x: Fixed, to: Format) -> Fixed:
+        if x.format == to:
+            return x
+        ratio = min(x.quant.scale / to.quant.scale, 2**29 / x.magnitude)
+        return Fixed(self.rescale(x.value, [ratio], to.dtype, x.quant.zero_point, to.quant.zero_point), to.quant)
+
+    def aligned(self, x: Fixed, y: Fixed) -> tuple[Value, Value, float]:
+        """Both as int32 in one scale, with the factors that the U55's adder has built in."""
+        coarser = max(x.quant.scale, y.quant.scale)
+        if x.quant.scale == y.quant.scale:
+            return self.widened(x), self.widened(y), coarser
+        unit = 2**14 if x.value.dtype == torch.int16 else 2**19
+
+        def factor(term: Fixed) -> float:
+            exact = unit * term.quant.scale / coarser
+            is_whole = exact < unit and abs(exact - round(exact)) <= exact * 2**-30
+            return exact * (1 + 2**-28) if is_whole else exact  # Vela 5.1 miscompiles two small whole factors.
+
+        return self.widened(x, factor(x)), self.widened(y, factor(y)), coarser / unit
+
+    def sum_of(self, op: str, x: Fixed, y: Fixed, to: Format) -> Fixed:
+        first, second, scale = self.aligned(x, y)
+        bound = sum(term.magnitude * term.quant.scale for term in (x, y)) / scale
+        # The aligned sum may use all 31 bits, but then its ratio is far below the limit.
+        return self.finish(self.elementwise(op, first, second), [scale], min(bound, 2**29), to)
+
+    def product(self, x: Fixed, y: Fixed, to: Format) -> Fixed:
+        factors = (x.value, y.value) if x.value.dtype == torch.int16 else (self.widened(x), self.widened(y))
+        total = self.elementwise("mul", *factors, dtype=torch.int32)
+        return self.finish(total, [x.quant.scale * y.quant.scale], x.magnitude * y.magnitude, to)
+
+    def lookup(self, x: Fixed, fn: Callable[[Tensor], Tensor], to: Format, seen: Range) -> Fixed:
+        """`to` has the type of x. `seen` is where x is expected to lie."""
+
+        def exact(steps: Tensor) -> Tensor:
+            return quantized(fn(dequantized(steps, x.quant)), to.quant, to.dtype)
+
+        if to.dtype == torch.int8:
+            return Fixed(self.emit("table", x.value, table=exact(torch.arange(-128, 128))), to.quant)
+        knots = _gentle(exact(torch.arange(-32768, 32769, 128)).int())
+        coarse = self._table16(x.value, knots)
+        # A pole at zero, as of a reciprocal or a logarithm, bends more than 512 straight pieces can follow.
+        steps = torch.arange(-32768, 32769, 128) / _ZOOM
+        rest = exact(steps).int() - _interpolated(knots, steps).round().int()
+        real = dequantized(steps, x.quant)
+        expected = (real >= min(seen.low, seen.low / 2)) & (real <= max(seen.high, seen.high / 2))
+        if not bool((rest.abs()[expected] > _TOLERATED_STEPS).any()):
+            return Fixed(coarse, to.quant)
+        fine = self._table16(self.rescale(x.value, [_ZOOM], torch.int16), _gentle(rest.clamp(-32768, 32767)))
+        return self.sum_of("add", Fixed(coarse, to.quant), Fixed(fine, to.quant), to)
+
+    def _table16(self, x: Value, knots: Tensor) -> Value:
+        return self.rescale(self.emit("table", x, dtype=torch.int32, table=knots.short()), [2**-7], torch.int16)
+
+
+def _gentle(knots: Tensor) -> Tensor:
+    """TOSA wants neighbouring entries to differ by an int16. Only a pole breaks that, and it gets a zero."""
+    is_steep = knots.diff().abs() > 32767
+    return torch.where(torch.nn.functional.pad(is_steep, (0, 1)), 0, knots).clamp(min=-32767)
+
+
+def _interpolated(knots: Tensor, steps: Tensor) -> Tensor:
+    place = (steps + 32768) / 128
+    below = place.floor().long().clamp(max=511)
+    return torch.lerp(knots[below].float(), knots[below + 1].float(), place - below)

@@ -1,0 +1,153 @@
+"""Calibrates a real-valued graph, settles each value's width, and lowers it to integers."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence, Sized
+from dataclasses import dataclass, field
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from arm.graph.ir import Graph, Origin, Value
+from arm.options import DEFAULT_MIN_SQNR_DB, Options, Precision
+from arm.quantize.calibrate import Sample, calibrate, calls
+from arm.quantize.formats import Formats, is_real, unobserved, wide_values
+from arm.quantize.lower import Lowered, Plan, lower
+from arm.quantize.sensitivity import by_noise_per_cost, shared_scale_warnings
+from arm.rewrite.evaluate import dequantized, quantized
+
+_TRIAL_SAMPLES = 2
+_MARGIN_DB = 3.0  # Trials run on calibration samples, which flatter the result.
+
+
+def sqnr_db(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
+    wanted, got = (torch.cat([x.double().flatten() for x in side]) for side in (expected, actual))
+    finite = wanted.isfinite()
+    signal, noise = wanted[finite].square().sum().item(), (wanted - got)[finite].square().sum().item()
+    return 10 * math.log10(max(signal / noise, 1e-10)) if noise else math.inf
+
+
+def precision_of(origin: Origin, options: Options) -> Precision:
+    """That of the innermost module that has one."""
+    paths = [path for path in options.module_precision if f"{origin.module}.".startswith(f"{path}.") or not path]
+    return options.module_precision[max(paths, key=len)] if paths else options.precision
+
+
+@dataclass
+class Quantized:
+    real: Graph
+    states: Sequence[Tensor]
+    lowered: Lowered
+    warnings: list[str] = field(default_factory=list)
+
+    def run(self, samples: Sequence[Sample], visit: Callable[[Value, Tensor], Tensor]) -> list[list[Tensor]]:
+        """The integer graph, with real values at its edges whatever `--io` made of them."""
+        graph = self.lowered.graph
+        encoded = (
+            [quantized(x, v.quant, v.dtype) if v.quant else x for x, v in zip(sample, graph.inputs)]
+            for sample in samples
+        )
+        return [
+            [
+                dequantized(x, v.quant) if v.quant and is_real(real) else x
+                for x, v, real in zip(xs, graph.outputs, self.real.outputs)
+            ]
+            for xs in calls(graph, self.states, encoded, visit)
+        ]
+
+    def layer_errors(self, samples: Sequence[Sample]) -> list[tuple[Origin, float]]:
+        """How far each operator's result is from the float model's, with all the error before it."""
+        results = {node.origin: node.outputs[0] for node in self.real.nodes if node.outputs[0] in self.lowered.fixed}
+        fixed = {value: self.lowered.fixed[value] for value in results.values()}
+        seen: dict[Value, list[Tensor]] = {v: [] for real, x in fixed.items() for v in (real, x.value)}
+
+        def visit(value: Value, tensor: Tensor) -> Tensor:
+            seen.get(value, []).append(tensor)
+            return tensor
+
+        list(calls(self.real, self.states, samples, visit))
+        self.run(samples, visit)
+        errors = []
+        for origin, value in results.items():
+            x = fixed[value]
+            if seen[x.value]:  # What saturates on purpose, as before a ReLU, is no error.
+                expected = [tensor.clamp(*x.format.range) for tensor in seen[value]]
+                errors.append((origin, min(99.0, sqnr_db(expected, [dequantized(t, x.quant) for t in seen[x.value]]))))
+        return errors
+
+
+class _Search:
+    def __init__(self, graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], options: Options) -> None:
+        self.graph, self.states, self.samples, self.options = graph, states, samples, options
+        self.keeps_grids = any(node.op == "from_integer" for node in graph.nodes)
+
+    def calibrate(self, progress: Callable[[int], None]) -> None:
+        self.observers = calibrate(self.graph, self.states, self.samples, unobserved(self.graph), progress)
+
+    def attempt(self, precise: set[Value]) -> Quantized:
+        graph, count = self.graph, len(self.states)
+        seeds = precise | {value for value, observer in self.observers.items() if observer.is_masked}
+        for node in graph.nodes if self.keeps_grids else ():
+            if node.op in ("to_integer", "from_integer") and torch.int16 in (node.output.dtype, node.inputs[0].dtype):
+                seeds |= set(filter(is_real, (*node.inputs, *node.outputs)))
+        tied = zip(graph.inputs[::-1][:count], graph.outputs[::-1][:count])
+        self.formats = Formats(graph, self.observers, wide_values(graph, seeds), tied)
+
+        def weight_bits(origin: Origin) -> int:
+            return 4 if precision_of(origin, self.options) == "a8w4" else 8
+
+        plan = Plan(self.formats, precise, weight_bits, self.keeps_grids, self.options.io, count)
+        return Quantized(graph, self.states, lower(graph, plan, self.options.target))
+
+    def values_of(self, precision: Precision) -> list[Value]:
+        nodes = (node for node in self.graph.nodes if precision_of(node.origin, self.options) == precision)
+        values = (value for node in nodes if node.op != "call" for value in (*node.inputs, *node.outputs))
+        return [value for value in dict.fromkeys(values) if is_real(value) and value.data is None]
+
+    def run(self) -> Quantized:
+        asked = set(self.values_of("a16w8"))
+        first, candidates = self.attempt(asked), self.values_of("auto")
+        trial = list(islice(self.samples, _TRIAL_SAMPLES))
+        if first.lowered.refused or self.keeps_grids or not candidates:
+            return first
+        expected = list(calls(self.graph, self.states, trial, lambda _, x: x))
+
+        def score(result: Quantized) -> float:
+            return min(map(sqnr_db, zip(*expected), zip(*result.run(trial, lambda _, x: x))))
+
+        goal = (DEFAULT_MIN_SQNR_DB if self.options.min_sqnr is None else self.options.min_sqnr) + _MARGIN_DB
+        if (before := score(first)) >= goal:
+            return first
+        ranked = by_noise_per_cost(self.graph, self.states, trial[0], first.lowered.fixed, candidates)
+        best = self.attempt(asked | set(ranked))
+        reached = score(best)
+        if reached < before + 1:
+            return self.attempt(asked)
+        goal, too_few, enough = min(goal, reached - 0.5), 0, len(ranked)
+        while enough - too_few > max(1, too_few // 8):
+            count = (too_few + enough) // 2
+            result = self.attempt(asked | set(ranked[:count]))
+            if (db := score(result)) >= goal:
+                best, reached, enough = result, db, count
+            else:
+                too_few = count
+        best.warnings.append(_widened(ranked[:enough], before, reached))
+        return best
+
+
+def _widened(values: Sequence[Value], before: float, after: float) -> str:
+    origins = dict.fromkeys(value.node.origin if value.node else Origin("an input") for value in values)
+    names = [" ".join(filter(None, (o.module or o.op, o.source and f"({o.source})"))) for o in origins]
+    listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+    return f"Widened to 16 bits, which takes the result from {before:.1f} to {min(after, 99):.1f} dB: {listed}."
+
+
+def quantize(
+    graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], options: Options, progress: Callable[..., None]
+) -> Quantized:
+    search, total = _Search(graph, states, samples, options), len(samples) if isinstance(samples, Sized) else 0
+    search.calibrate(lambda done: progress("calibrating", done, total))
+    progress("quantizing")
+    result = search.run()
+    result.warnings += shared_scale_warnings(graph, search.observers, result.lowered.fixed)
+    return result

@@ -1,0 +1,1 @@
+"""What every pass needs: building a graph, rebuilding one, and running one."""
