@@ -1,0 +1,122 @@
+"""The operators that only move data. All but GATHER and SCATTER are strided copies, or no work at all."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from arm.backends.cortex_m.elementwise import fill
+from arm.backends.cortex_m.layers import Layer, Lowering, stored_type
+from arm.graph.ir import Node, Shape, Value
+
+_MAX_RANK = 6
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a value's elements, by their places in its flat data."""
+
+    value: Value
+    shape: Shape
+    steps: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, value: Value, shape: Shape | None = None) -> "View":
+        shape = tuple(value.shape if shape is None else shape)
+        return cls(value, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def along(self, axis: int, start: int, length: int, step: int = 1) -> "View":
+        shape, steps = list(self.shape), list(self.steps)
+        shape[axis], steps[axis] = length, steps[axis] * step
+        return View(self.value, tuple(shape), tuple(steps), self.offset + start * self.steps[axis])
+
+    def box(self, starts: Sequence[int], shape: Shape) -> "View":
+        return View(self.value, shape, self.steps, self.offset + sum(map(math.prod, zip(starts, self.steps))))
+
+    def permuted(self, order: Sequence[int]) -> "View":
+        shape, steps = (tuple(sizes[axis] for axis in order) for sizes in (self.shape, self.steps))
+        return View(self.value, shape, steps, self.offset)
+
+    def repeated(self, axis: int, times: int, step: int = 0) -> "View":
+        """With a new axis."""
+        shape, steps = ((*old[:axis], new, *old[axis:]) for old, new in ((self.shape, times), (self.steps, step)))
+        return View(self.value, shape, steps, self.offset)
+
+
+def copy(target: View, source: View) -> list[Layer]:
+    size = stored_type(source.value).itemsize
+    run, axes = size, []  # In bytes. An axis is its length and both steps, and the innermost comes first.
+    for length, to_step, from_step in reversed(list(zip(source.shape, target.steps, source.steps, strict=True))):
+        steps = (to_step * size, from_step * size)
+        if not axes and steps == (run, run):
+            run *= length
+        elif axes and steps == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1][0] *= length
+        elif length > 1:
+            axes.append([length, *steps])
+    if axes and axes[0][0] < 8:  # Each inner loop has a cost of its own, so a short one gives way to the longest.
+        axes.insert(0, axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
+    lengths, to_steps, from_steps = zip(*[*axes, *[[1, 0, 0]] * _MAX_RANK][:_MAX_RANK])
+    layers = []
+    for position in itertools.product(*(range(axis[0]) for axis in axes[_MAX_RANK:])):
+        to, start = (sum(i * axis[side] for i, axis in zip(position, axes[_MAX_RANK:])) for side in (1, 2))
+        views = [target.offset * size + to, *to_steps, source.offset * size + start, *from_steps]
+        layers.append(Layer("copy", target.value, [source.value], [run, *lengths, *views]))
+    return layers
+
+
+def gathered(lowering: Lowering, view: View, shape: Shape, layers: list[Layer]) -> Value:
+    """The view's elements as a new value. If that takes a layer, it goes in `layers`."""
+    if view.value.data is not None:
+        flat = view.value.data.reshape(-1).numpy()
+        steps = [step * flat.itemsize for step in view.steps]
+        elements = np.lib.stride_tricks.as_strided(np.ascontiguousarray(flat)[view.offset :], view.shape, steps)
+        return Value.constant(torch.from_numpy(elements.copy()).reshape(shape))
+    result = Value(shape, view.value.dtype)
+    layers += _define(lowering, result, view)
+    return result
+
+
+def padded(output: Value, x: Value, before: Sequence[int], value: int) -> list[Layer]:
+    return [fill(output, value), *copy(View.of(output).box(before, x.shape), View.of(x))]
+
+
+def lower_move(lowering: Lowering, node: Node) -> list[Layer]:
+    x, output, attrs = node.inputs[0], node.output, node.attrs
+    view = View.of(x)
+    match node.op:
+        case "pad":
+            return padded(output, x, [before for before, _ in attrs["padding"]], int(attrs.get("value", 0)))
+        case "concat":
+            axis, whole = attrs["axis"], View.of(output)
+            starts = itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0)
+            targets = (whole.along(axis, start, part.shape[axis]) for start, part in zip(starts, node.inputs))
+            return [layer for target, part in zip(targets, node.inputs) for layer in copy(target, View.of(part))]
+        case "gather" | "scatter":
+            indices = node.inputs[1]
+            parameters = [*x.shape[:2], indices.shape[1], x.shape[2] * x.dtype.itemsize]
+            if node.op == "gather":
+                return [Layer("gather", output, [x, indices], parameters)]
+            return [*copy(View.of(output), view), Layer("scatter", output, [node.inputs[2], indices], parameters)]
+        case "slice":
+            view = view.box(attrs["start"], output.shape)
+        case "transpose":
+            view = view.permuted(attrs["perms"])
+        case "reverse":
+            view = view.along(attrs["axis"], x.shape[attrs["axis"]] - 1, x.shape[attrs["axis"]], -1)
+        case "tile":
+            for axis, times in enumerate(attrs["multiples"]):
+                view = view.repeated(2 * axis, times)
+    return _define(lowering, output, view)
+
+
+def _define(lowering: Lowering, output: Value, view: View) -> list[Layer]:
+    target = View.of(output, view.shape)
+    if all(length == 1 or a == b for length, a, b in zip(view.shape, view.steps, target.steps)):
+        lowering.alias(output, view.value, view.offset * output.dtype.itemsize)
+        return []
+    return copy(target, view)

@@ -1,0 +1,81 @@
+#include "arm/runtime/cortex_m/bytes.h"
+
+namespace arm_aot::cortex_m {
+
+#if ARM_AOT_HELIUM
+
+[[gnu::naked]] void copy_rows(void*, const void*, uint32_t, uint32_t, int32_t, int32_t) {
+  asm(R"(
+    push {r4-r7, lr}
+    ldrd r4, r5, [sp, #20]
+1:  mov r6, r0
+    mov r7, r1
+    dlstp.8 lr, r2
+2:  vldrb.8 q0, [r7], #16
+    vstrb.8 q0, [r6], #16
+    letp lr, 2b
+    add r0, r4
+    add r1, r5
+    subs r3, #1
+    bne 1b
+    pop {r4-r7, pc}
+  )");
+}
+
+[[gnu::naked]] void fill(void*, uint8_t, uint32_t) {
+  asm(R"(
+    push {lr}
+    vdup.8 q0, r1
+    wlstp.8 lr, r2, 2f
+1:  vstrb.8 q0, [r0], #16
+    letp lr, 1b
+2:  pop {pc}
+  )");
+}
+
+#else
+
+namespace {
+
+#if defined(__ARM_FEATURE_UNALIGNED) || ARM_AOT_HOST
+using Word [[gnu::may_alias, gnu::aligned(1)]] = uint32_t;
+#else
+using Word [[gnu::may_alias]] = uint32_t;
+#endif
+
+}  // namespace
+
+void copy_rows(void* to, const void* from, uint32_t size, uint32_t rows, int32_t to_step, int32_t from_step) {
+  // Addresses as numbers, since the step after the last row may leave the tensor.
+  uintptr_t target = uintptr_t(to), source = uintptr_t(from);
+  const bool by_words = (target | source | to_step | from_step) % alignof(Word) == 0;
+  const uint32_t pairs_size = by_words ? size & ~7u : 0;
+  do {
+    const uintptr_t pairs_end = source + pairs_size, end = source + size;
+    if (pairs_size) {
+      do {
+        reinterpret_cast<Word*>(target)[0] = reinterpret_cast<const Word*>(source)[0];
+        reinterpret_cast<Word*>(target)[1] = reinterpret_cast<const Word*>(source)[1];
+        target += 8, source += 8;
+      } while (source != pairs_end);
+    }
+    while (source != end) *reinterpret_cast<uint8_t*>(target++) = *reinterpret_cast<const uint8_t*>(source++);
+    target += intptr_t(to_step) - size, source += intptr_t(from_step) - size;
+  } while (--rows);
+}
+
+void fill(void* to, uint8_t value, uint32_t size) {
+  auto* target = static_cast<uint8_t*>(to);
+  uint8_t* const end = target + size;
+  if (size >= 8 && uintptr_t(to) % alignof(Word) == 0) {
+    uint8_t* const pairs_end = end - size % 8;
+    do {
+      reinterpret_cast<Word*>(target)[0] = reinterpret_cast<Word*>(target)[1] = value * 0x01010101u;
+    } while ((target += 8) != pairs_end);
+  }
+  while (target != end) *target++ = value;
+}
+
+#endif
+
+}  // namespace arm_aot::cortex_m

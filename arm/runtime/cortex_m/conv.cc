@@ -1,0 +1,68 @@
+// int8 CONV2D with its RESCALE and CLAMP. A fully connected layer is one with a 1x1 kernel.
+#include "arm/runtime/cortex_m/gemm.h"
+#include "arm/runtime/cortex_m/window.h"
+
+namespace arm_aot::cortex_m {
+namespace {
+
+// Inputs: the activations and the packed weights.
+struct Conv {
+  Window window;
+  uint32_t channels;
+  int32_t input_zero_point;  // For the padding only: the bias accounts for the rest.
+  OutputRange range;
+  uint32_t batch;   // How many pixels go to one `gemm`.
+  uint32_t direct;  // The input's pixels are the rows, so no patches are gathered.
+};
+
+bool check(const Layer& layer) {
+  const auto& conv = layer.as<Conv>();
+  const Tensor &input = layer.inputs[0], &weights = layer.inputs[1];
+  if (input.type != Type::kInt8 || layer.output.type != Type::kInt8 || !conv.range.is_sound() ||
+      !conv.window.fits(input, layer.output, conv.channels)) {
+    return false;
+  }
+  const Isa isa = layer.isa();
+  const uint32_t depth = conv.window.patch_size(), padded = padded_depth(isa, depth);
+  const uint32_t slack = isa == Isa::kHelium ? 0 : padded - depth, batch_size = product(conv.batch, depth);
+  const uint32_t weights_size = product(round_up(conv.channels, group_channels(isa)), padded + 10);
+  if (weights.type != Type::kInt32 || weights.size() != weights_size || batch_size == kTooMany) return false;
+  if (conv.direct && (slack || input.count != product(layer.output.count / conv.channels, depth))) return false;
+  const uint32_t patch_words = conv.direct ? 0 : (batch_size + slack + 3) / 4;
+  return layer.work.count >= gemm_work_words(isa, depth, conv.batch) + patch_words;
+}
+
+Status run(const Layer& layer) {
+  const auto& conv = layer.as<Conv>();
+  const Window& window = conv.window;
+  const uint32_t depth = window.patch_size();
+  const Gemm plan{layer.inputs[1].as<int32_t>(), depth, conv.channels, conv.range, layer.work.as<int32_t>()};
+  auto* const patches = reinterpret_cast<uint8_t*>(plan.work + gemm_work_words(layer.isa(), depth, conv.batch));
+  const uint8_t* input = layer.inputs[0].data;
+  int8_t* output = layer.output.as<int8_t>();
+  int32_t y = 0, x = 0;
+  Span rows = window.y.span(0);
+  for (uint32_t left = window.batches * window.y.output * window.x.output, count; left; left -= count) {
+    count = min(left, conv.batch);
+    const uint8_t* source = conv.direct ? input : patches;
+    if (conv.direct) {
+      input += count * depth;
+    } else {
+      for (uint8_t *patch = patches, *end = patch + count * depth; patch != end; patch += depth) {
+        gather_patch(window, rows, window.x.span(x), input, 1, conv.input_zero_point, patch);
+        if (++x < window.x.output) continue;
+        if (x = 0; ++y == window.y.output) y = 0, input += window.image_size();
+        rows = window.y.span(y);
+      }
+    }
+    gemm(layer.isa(), plan, reinterpret_cast<const int8_t*>(source), count, output);
+    output += count * conv.channels;
+  }
+  return ARM_AOT_OK;
+}
+
+}  // namespace
+
+ARM_AOT_LAYER(conv, Conv, check, run);
+
+}  // namespace arm_aot::cortex_m

@@ -1,0 +1,261 @@
+// int8 DEPTHWISE_CONV2D with its RESCALE and CLAMP.
+//
+// The input rows that one output row needs are kept in a ring, padded. So the inner loops meet no edge, a table of
+// offsets serves every kernel shape, and the output may overwrite the input.
+//
+// Weights come in groups of channels: an int32 bias for each, their weights tap by tap, and their Scales. Helium
+// takes 8 channels with int8 weights, and biases and Scales for the even ones before the odd. The others take 4, as
+// int16. Taps are padded with zeros to a multiple of three.
+#include "arm/runtime/cortex_m/bytes.h"
+#include "arm/runtime/cortex_m/requantize.h"
+#include "arm/runtime/cortex_m/window.h"
+
+namespace arm_aot::cortex_m {
+namespace {
+
+// Inputs: the activations and the packed weights.
+struct Depthwise {
+  Window window;
+  int32_t input_zero_point;
+  OutputRange range;
+};
+
+struct Row {  // The assembly knows this order.
+  const uint32_t* taps;
+  uint32_t triples, width, channels;
+  uint32_t step;  // From one window to the next.
+  OutputRange range;
+};
+
+constexpr uint32_t group_channels(Isa isa) { return isa == Isa::kHelium ? 8 : 4; }
+constexpr uint32_t group_words(Isa isa, uint32_t taps) { return group_channels(isa) * 10 / 4 + taps * 2; }
+uint32_t padded_taps(const Window& window) { return round_up(window.y.kernel * window.x.kernel, 3); }
+int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.extent(); }
+
+#if ARM_AOT_HELIUM
+
+[[gnu::naked]] void run_group(const Row&, const int32_t* /* group */, const int8_t*, int8_t*, uint32_t /* count */) {
+  asm(R"(
+    push {r4-r11, lr}
+    vpush {d8-d13}
+    ldr r4, [sp, #84]
+    vctp.16 r4
+    ldrd r4, r5, [r0, #24]
+    vdup.16 q5, r4
+    vdup.16 q6, r5
+    ldr r8, [r0, #8]              @ r8 pixels left
+    ldr r9, [r0, #12]             @ r9 channels
+    ldrd r10, r11, [r0, #16]      @ r10 step, r11 zero point
+1:  vldrw.32 q0, [r1]
+    add r7, r1, #32               @ r7 weights
+    vldrw.32 q1, [r1, #16]
+    ldrd r12, lr, [r0]
+    dls lr, lr
+2:  ldm r12!, {r4-r6}
+    .irp tap, r4, r5, r6
+    add \tap, r2
+    vldrb.s16 q2, [\tap]
+    vldrb.s16 q3, [r7], #8
+    vmullb.s16 q4, q2, q3
+    vadd.i32 q0, q0, q4
+    vmullt.s16 q4, q2, q3
+    vadd.i32 q1, q1, q4
+    .endr
+    le lr, 2b
+    .irp sums, q0, q1
+    vldrb.s32 q2, [r7, #16]
+    vshl.s32 \sums, \sums, q2
+    vldrw.32 q2, [r7], #24
+    vmulh.s32 \sums, \sums, q2
+    vldrb.s32 q2, [r7, #-4]
+    vrshl.s32 \sums, \sums, q2
+    .endr
+    vqmovnb.s32 q0, q0
+    vqmovnt.s32 q0, q1
+    vqadd.s16 q0, q0, r11
+    vmax.s16 q0, q0, q5
+    vmin.s16 q0, q0, q6
+    vpst
+    vstrbt.16 q0, [r3]
+    add r3, r9
+    add r2, r10
+    subs r8, #1
+    bne 1b
+    vpop {d8-d13}
+    pop {r4-r11, pc}
+  )");
+}
+
+#else
+
+template <Isa kIsa, typename Weight>
+void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, int8_t* output, uint32_t count) {
+  constexpr uint32_t kChannels = group_channels(kIsa);
+  const auto slot = [](uint32_t channel) { return kIsa == Isa::kHelium ? channel % 2 * 4 + channel / 2 : channel; };
+  const uint32_t* const end = row.taps + 3 * row.triples;
+  for (uint32_t pixel = 0; pixel < row.width; ++pixel) {
+    uint32_t sums[kChannels];
+#pragma GCC unroll 4
+    for (uint32_t c = 0; c < kChannels; ++c) sums[c] = group[slot(c)];
+    const auto* weights = reinterpret_cast<const Weight*>(group + kChannels);
+    const int8_t* const window = input + pixel * row.step;
+    const uint32_t* tap = row.taps;
+    do {
+      const int8_t* x = window + *tap;
+#pragma GCC unroll 4
+      for (uint32_t c = 0; c < kChannels; ++c) sums[c] += x[c] * weights[c];
+      weights += kChannels;
+    } while (++tap != end);
+#pragma GCC unroll 4
+    for (uint32_t c = 0; c < kChannels; ++c) {
+      if (c == count) break;
+      const auto& scales = reinterpret_cast<const Scales<4>*>(weights)[slot(c) / 4];
+      const uint32_t lane = slot(c) % 4, right = kIsa == Isa::kHelium ? ~scales.right[lane] : scales.right[lane];
+      output[pixel * row.channels + c] =
+          requantize(sums[c], scales.multiplier[lane], scales.left[lane], right, row.range);
+    }
+  }
+}
+
+#endif
+
+#if ARM_AOT_DSP
+
+[[gnu::naked]] void run_four_channels(const Row&, const int32_t* /* group */, const int8_t*, int8_t*) {
+  asm(R"(
+    .macro finish sum, multiplier
+    lsl \sum, r8
+    smmul \sum, \sum, \multiplier
+    asr \sum, r9
+    .ifnc \sum, r3
+    lsr r8, #8
+    lsr r9, #8
+    .endif
+    .endm
+
+    push {r4-r11, lr}
+    mov r10, r2                   @ r10 the window
+    mov r12, r1                   @ r12 weights
+    ldr r11, [r0]                 @ r11 taps
+    adds r0, #4
+    ldm r0, {r1, r2, r4, r5, r6}
+    add r1, r1, r1, lsl #1
+    add lr, r11, r1, lsl #2       @ lr their end
+    add r6, r6
+    adds r6, #1
+    mla r7, r2, r4, r3
+    push {r3-r7, r11, r12}        @ output, channels, step, 2 * zero point + 1, the output's end, taps, weights
+1:  ldm r12!, {r0-r3}
+2:  ldm r11!, {r4-r6}
+    .irp tap, r4, r5, r6
+    ldr \tap, [r10, \tap]
+    ldrd r8, r9, [r12], #8
+    sxtb16 r7, \tap
+    sxtb16 \tap, \tap, ror #8
+    smlabb r0, r7, r8, r0
+    smlabt r1, \tap, r8, r1
+    smlatb r2, r7, r9, r2
+    smlatt r3, \tap, r9, r3
+    .endr
+    cmp r11, lr
+    bne 2b
+    ldm r12, {r4-r9}
+    finish r0, r4
+    finish r1, r5
+    finish r2, r6
+    finish r3, r7
+    ldm sp, {r4-r8, r11, r12}
+    .irp channel, 0, 1, 2, 3
+    add r\channel, r7
+    ssat r\channel, #8, r\channel, asr #1
+    strb r\channel, [r4, #\channel]
+    .endr
+    add r10, r6
+    add r4, r5
+    str r4, [sp]
+    cmp r4, r8
+    bne 1b
+    add sp, #28
+    pop {r4-r11, pc}
+    .purgem finish
+  )");
+}
+
+#endif
+
+void run_row(Isa isa, const Row& row, const int32_t* group, const int8_t* ring, int8_t* output) {
+  for (uint32_t c = 0; c < row.channels; c += group_channels(isa), group += group_words(isa, 3 * row.triples)) {
+    const uint32_t left = row.channels - c;
+#if ARM_AOT_HELIUM
+    run_group(row, group, ring + c, output + c, left);
+#else
+#if ARM_AOT_DSP
+    if (left >= 4) {
+      run_four_channels(row, group, ring + c, output + c);
+      continue;
+    }
+#endif
+    const auto run_group =
+        isa == Isa::kHelium ? run_group_in_c<Isa::kHelium, int8_t> : run_group_in_c<Isa::kDsp, int16_t>;
+    run_group(row, group, ring + c, output + c, left);
+#endif
+  }
+}
+
+bool check(const Layer& layer) {
+  const auto& depthwise = layer.as<Depthwise>();
+  const Window& window = depthwise.window;
+  const Tensor& input = layer.inputs[0];
+  if (input.type != Type::kInt8 || layer.output.type != Type::kInt8 || !depthwise.range.is_sound() ||
+      !window.fits(input, layer.output, window.channels) || window.y.pad < 0 || window.x.pad < 0) {
+    return false;
+  }
+  const uint32_t taps = padded_taps(window), lanes = group_channels(layer.isa());
+  const uint32_t ring_size = product(window.y.extent(), padded_width(window.x), window.channels);
+  return layer.inputs[1].is(Type::kInt32,
+                            product((window.channels + lanes - 1) / lanes, group_words(layer.isa(), taps))) &&
+         layer.work.size() >= 4 * taps + ring_size + lanes;  // The last group may read past its channels.
+}
+
+Status run(const Layer& layer) {
+  const auto& depthwise = layer.as<Depthwise>();
+  const Window& window = depthwise.window;
+  const Axis &y = window.y, &x = window.x;
+  const uint32_t channels = window.channels, tap_count = padded_taps(window);
+  const uint32_t row_size = padded_width(x) * channels, ring_size = y.extent() * row_size;
+  const int32_t copied = min(x.input, padded_width(x) - x.pad);
+  uint32_t* const taps = layer.work.as<uint32_t>();
+  int8_t* const ring = reinterpret_cast<int8_t*>(taps + tap_count);
+  const Row row{taps, tap_count / 3, uint32_t(x.output), channels, x.stride * channels, depthwise.range};
+  fill(taps, 0, 4 * tap_count);
+  fill(ring, depthwise.input_zero_point, ring_size);
+
+  const uint8_t* image = layer.inputs[0].data;
+  int8_t* output = layer.output.as<int8_t>();
+  for (int32_t batch = 0; batch < window.batches; ++batch, image += window.image_size()) {
+    uint32_t oldest = 0;
+    for (int32_t position = 0, next = -y.pad; position < y.output; ++position, output += x.output * channels) {
+      for (; next < position * y.stride - y.pad + y.extent(); ++next) {
+        if (next >= 0 && next < y.input && copied > 0) {
+          copy_rows(ring + oldest + x.pad * channels, image + next * x.input * channels, copied * channels);
+        } else {
+          fill(ring + oldest, depthwise.input_zero_point, row_size);
+        }
+        if ((oldest += row_size) == ring_size) oldest = 0;
+      }
+      uint32_t* tap = taps;
+      for (uint32_t i = y.kernel, start = oldest; i; --i, start += y.dilation * row_size) {
+        if (start >= ring_size) start -= ring_size;
+        for (int32_t j = 0; j < x.kernel; ++j) *tap++ = start + j * x.dilation * channels;
+      }
+      run_row(layer.isa(), row, layer.inputs[1].as<int32_t>(), ring, output);
+    }
+  }
+  return ARM_AOT_OK;
+}
+
+}  // namespace
+
+ARM_AOT_LAYER(depthwise, Depthwise, check, run);
+
+}  // namespace arm_aot::cortex_m

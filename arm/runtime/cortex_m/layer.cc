@@ -1,0 +1,34 @@
+#include "arm/runtime/cortex_m/layer.h"
+
+namespace arm_aot::cortex_m {
+
+uint32_t product(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  const bool overflows =
+      __builtin_mul_overflow(a, b, &a) || __builtin_mul_overflow(a, c, &a) || __builtin_mul_overflow(a, d, &a);
+  return overflows || a == 0 ? kTooMany : min(a, kTooMany);
+}
+
+int64_t Tensor::get(uint32_t index) const {
+  switch (type) {
+    case Type::kInt8: return as<int8_t>()[index];
+    case Type::kUint8: return as<uint8_t>()[index];
+    case Type::kInt16: return as<int16_t>()[index];
+    case Type::kUint16: return as<uint16_t>()[index];
+    case Type::kInt32: return as<int32_t>()[index];
+    default: return as<int64_t>()[index];
+  }
+}
+
+void Tensor::set(uint32_t index, int64_t value) const {
+  if (type <= Type::kUint8) {
+    as<int8_t>()[index] = value;
+  } else if (type <= Type::kUint16) {
+    as<int16_t>()[index] = value;
+  } else if (type == Type::kInt32) {
+    as<int32_t>()[index] = value;
+  } else {
+    as<int64_t>()[index] = value;
+  }
+}
+
+}  // namespace arm_aot::cortex_m
