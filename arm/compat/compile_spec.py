@@ -59,8 +59,8 @@ class ArmCompileSpec:
 
     def __init__(self, target: str, tosa_spec: TosaSpecification | str, **settings: Any) -> None:
         spec = TosaSpecification.create_from_string(str(tosa_spec))
-        features = {"integers": spec.support_integer(), "floats": spec.support_float()}
-        narrowed = replace(parse_target(target), int16=spec.support_extension("int16"), **features)
+        integers, floats, int16 = spec.support_integer(), spec.support_float(), spec.support_extension("int16")
+        narrowed = replace(parse_target(target), integers=integers, floats=floats, int16=int16)
         self.tosa_spec, self.options = spec, Options(narrowed, **settings)
 
     def dump_intermediate_artifacts_to(self, output_path: str | None) -> Self:

@@ -99,7 +99,7 @@ def reporting_damage(suffix: str) -> Iterator[None]:
     """Any field of a file may be missing or out of range, and each such fault means the same to the user."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, OverflowError, struct.error) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, struct.error) as error:
         raise InputError(f"The {suffix} file is truncated or corrupt ({error}). Copy or compile it again.") from error
 
 

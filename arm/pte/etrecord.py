@@ -8,7 +8,7 @@ from executorch.exir import EdgeCompileConfig, to_edge
 from torch.export import ExportedProgram
 from torch.fx import Node as FxNode
 
-from arm.frontend.trace import _origin as origin_of
+from arm.frontend.trace import origin_of
 from arm.graph.ir import Node, Origin
 from arm.graph.program import Program
 from arm.pte.write import instruction_nodes

@@ -1,7 +1,6 @@
 """Runs a Program on the host: its CPU operators with PyTorch, and its delegates with a given function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -34,15 +33,15 @@ class Executor:
         return results[: len(results) - count]
 
     def _graph(self, graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        known: dict[Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        known = dict(zip(graph.inputs, inputs, strict=True))
         last_reader = {value: node for node in graph.nodes for value in node.inputs} | dict.fromkeys(graph.outputs)
         for node in graph.nodes:
-            results = self._node(node, [known.get(value, value.data) for value in node.inputs])
+            results = self._node(node, [known[value] if value in known else _data(value) for value in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
             for value in node.inputs:
                 if last_reader[value] is node:
                     known.pop(value, None)
-        return [known.get(value, value.data) for value in graph.outputs]
+        return [known[value] if value in known else _data(value) for value in graph.outputs]
 
     def _node(self, node: Node, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         if node.op == "call":
@@ -73,6 +72,11 @@ def run_on_memory(
     results = run([to_memory(tensor, value).view(seen.dtype).reshape(seen.shape) for tensor, value, seen in operands])
     flat = (to_memory(result, Value(tuple(result.shape), result.dtype)) for result in results)
     return [from_memory(result.view(value.dtype), value) for result, value in zip(flat, outputs, strict=True)]
+
+
+def _data(value: Value) -> torch.Tensor:
+    assert value.data is not None, "a value is used before it is made"
+    return value.data
 
 
 def _call(node: Node, inputs: list[torch.Tensor]) -> list[torch.Tensor]:

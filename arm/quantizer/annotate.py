@@ -109,20 +109,21 @@ def _is_fused_with_user(node: Node, configs: Mapping[Node, QuantizationConfig | 
     )
 
 
-def _parameters(node: Node, config: QuantizationConfig, static: set[Node], has_scale: bool) -> dict[Node, Any]:
+def _parameters(node: Any, config: QuantizationConfig, static: set[Node], has_scale: bool) -> dict[Node, Any]:
     source, weight, bias, *rest = (*node.args, None)
     if (spec := config.weight) is None:
         return {}
     per_channel = spec.qscheme in (torch.per_channel_symmetric, torch.per_channel_affine)
     if per_channel and "transpose" in _name(node):
-        if (rest[3:4] or [1])[0] not in (1, None):
+        if rest[3:4] not in ([], [None], [1]):
             return {}  # With groups, no axis of the weight is the output's channel.
         spec = replace(spec, ch_axis=1)
     if bias not in static:
         return {weight: spec}
     if config.bias:
         return {weight: spec, bias: config.bias(node) if callable(config.bias) else config.bias}
-    if not has_scale or config.input_activation.dtype == torch.int16:  # PT2E has no type for a 48-bit bias.
+    activation = config.input_activation if has_scale else None
+    if not activation or activation.dtype == torch.int16:  # PT2E has no type for a 48-bit bias.
         return {weight: spec}
     limit, scheme = torch.iinfo(torch.int32).max, torch.per_channel_symmetric if per_channel else spec.qscheme
     edges = [(source, node), (weight, node)]

@@ -76,9 +76,9 @@ def _isolate(model: GraphModule) -> None:
             copy.args = (node,)
 
 
-def _split(model: GraphModule, node: Node) -> None:
+def _split(model: GraphModule, node: Any) -> None:
     operands = node.all_input_nodes
-    values = [operand.meta.get("val") for operand in operands]
+    values: list[Any] = [operand.meta.get("val") for operand in operands]
     if not all(isinstance(value, torch.Tensor) and all(isinstance(n, int) for n in value.shape) for value in values):
         return  # A trace would fix its dynamic shapes.
 
@@ -98,7 +98,7 @@ def _split(model: GraphModule, node: Node) -> None:
                 if part.op == "get_attr":
                     copy.target = f"{node.name}{part.target}"
                     model.register_buffer(copy.target, getattr(parts, part.target))
-    results = [copies[part] for part in parts.graph.output_node().args[0]]
+    results = [copies[part] for part in tree_leaves(parts.graph.output_node().args)]
     if isinstance(node.meta["val"], torch.Tensor):
         node.replace_all_uses_with(results[0])
     for item in list(node.users):
@@ -111,7 +111,7 @@ def _mutates(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and bool(_base(node)) and node.target._schema.arguments[0].is_write
 
 
-def _base(node: Node) -> Node | None:
+def _base(node: Any) -> Node | None:
     """The node whose memory this one may share."""
     if node.target is operator.getitem:
         return node.args[0] if _base(node.args[0]) else None
