@@ -24,7 +24,8 @@ class RandomSketch(Sketch):
         generator = random.Random(f"{name} {seed}")
         self.between, self.sampled = generator.randint, generator.sample
         self.pick = lambda *choices: generator.choice(choices)
-        FAMILIES[name](self)
+        result = FAMILIES[name](self)
+        self.nodes = self.graph(result).pruned().nodes
 
     def narrow(self) -> torch.dtype:
         return self.pick(int8, int16)
@@ -84,6 +85,96 @@ class RandomSketch(Sketch):
         total = self.op(op, x, w, bias, dtype=wide, input_zp=self.zero_point(x.dtype), **attrs)
         shift = limit.bit_length() + (w.numel // channels).bit_length() // 2 - 1
         return self.activated(self.scaled(total, x.dtype, shift, self.pick(False, True)))
+
+    def summed(self, a: Value, b: Value) -> Value:
+        """The form that Vela makes one operation of: the larger operand is shifted left, and the other is scaled."""
+        headroom, operands = 19 if a.dtype == int8 else 14, []
+        for x, multiplier in zip((a, b), self.sampled([1 << 30, self.between(1 << 27, 1 << 30)], 2)):
+            scale = {"multiplier": (multiplier,), "shift": (30 - headroom,), "input_zp": self.zero_point(x.dtype)}
+            operands.append(self.op("rescale", x, dtype=int32, **scale))
+        return self.scaled(self.op(self.pick("add", "sub"), *operands), a.dtype, headroom + 1)
+
+    def widened(self, x: Value) -> Value:
+        return self.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=self.zero_point(x.dtype))
+
+    def moved(self, x: Value) -> Value:
+        axis, between = self.between(0, x.rank - 1), self.between
+        match self.pick("transpose", "concat", "concat", "slice", "slice", "slice", "pad", "tile", "reverse"):
+            case "concat":
+                other = self.input((*x.shape[:axis], between(1, 5), *x.shape[axis + 1 :]), x.dtype)
+                return self.op("concat", *self.sampled([x, other, x], between(2, 3)), axis=axis)
+            case "slice":
+                start = tuple(self.pick(0, between(0, size - 1)) for size in x.shape)
+                shape = tuple(self.pick(size - at, between(1, size - at)) for size, at in zip(x.shape, start))
+                return self.op("slice", x, start=start, shape=shape)
+            case "pad":
+                padding = tuple(self.pick((0, 0), (between(0, 2), between(0, 2))) for _ in x.shape)
+                return self.op("pad", x, padding=padding, value=self.pick(0, between(-9, 9)))
+            case "tile":
+                return self.op("tile", x, multiples=tuple(self.pick(1, 1, 2, 3) for _ in x.shape))
+            case "reverse" if axis < x.rank - 1 and x.dtype != int32:
+                return self.op("reverse", x, axis=axis)
+        perms = tuple(self.sampled(range(x.rank), x.rank))
+        if (moved := [axis for axis in perms if x.shape[axis] > 1]) == sorted(moved):  # As the compiler writes it.
+            return self.op("reshape", x, shape=tuple(x.shape[axis] for axis in perms))
+        return self.op("transpose", x, perms=perms)
+
+    def reshaped(self, x: Value, rank: int) -> Value:
+        sizes = [1] * rank
+        for size in x.shape:
+            sizes[self.between(0, rank - 1) if rank != x.rank or self.pick(False, True) else sizes.index(1)] *= size
+        return self.op("reshape", x, shape=tuple(self.pick(sizes, sorted(sizes))))
+
+    def windowed(self, x: Value) -> Value:
+        x = x if x.rank == 4 else self.reshaped(x, 4)
+        op = self.pick("conv2d", "conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d", "resize")
+        if op == "resize" and x.shape[0] == 1 and min(x.shape[1:3]) > 1:
+            return self.op(op, x, mode="nearest", scale=(4, 2, 4, 2), offset=(-1, -1), border=(1, 1))
+        channels, outputs, pools = x.shape[3], self.pick(3, 16, 24), "conv" not in op
+        kernel, stride, dilation, pad = [], [], [], []
+        for size in x.shape[1:3]:
+            taps, gap = self.pick(1, 1, 2, 3), 1 if pools else self.pick(1, 1, 1, 2, 3)
+            ends = [self.pick(0, self.between(0, taps - 1)) for _ in range(2)]
+            travel = size + sum(ends) - (taps - 1) * gap - 1
+            if travel < 0:
+                taps, ends, travel = 1, [0, 0], size - 1
+            kernel, dilation, pad = [*kernel, taps], [*dilation, gap if taps > 1 else 1], pad + ends
+            stride.append(self.pick(*(step for step in (1, 1, 2, 3) if travel % step == 0 and step <= travel + 1)))
+        window = {"stride": tuple(stride), "pad": tuple(pad)}
+        if pools:
+            return self.op(op.replace("resize", "max_pool2d"), x, kernel=tuple(kernel), **window)
+        if op == "conv2d":
+            return self.convolved(op, x, (outputs, *kernel, channels), outputs, dilation=tuple(dilation), **window)
+        return self.convolved(op, x, (*kernel, channels, 1), channels, dilation=tuple(dilation), **window)
+
+    def any_step(self, x: Value, earlier: list[Value]) -> Value:
+        """One operation from an int8 or int16 tensor to another of its type."""
+        alike = [y for y in earlier if y.rank == x.rank and all(m in (1, n) for m, n in zip(y.shape, x.shape))]
+        other, axis = self.pick(*alike), self.between(0, x.rank - 1)
+        match self.pick(*["move"] * 6, *["reshape", "window", "map"] * 2, "sum", "mul", "max", "total", "matmul"):
+            case "reshape":
+                return self.reshaped(x, self.between(2, 5))
+            case "window":
+                return self.windowed(x)
+            case "map":
+                return self.activated(self.pick(x, self.scaled(x, x.dtype, 0, input_zp=self.zero_point(x.dtype))))
+            case "sum":
+                return self.summed(*self.sampled([x, other], 2))
+            case "mul":
+                product = self.op("mul", self.widened(x), self.widened(other))
+                return self.scaled(product, x.dtype, 8 * x.dtype.itemsize - 1)
+            case "max" if x.shape[axis] > 1:
+                return self.op("reduce_max", x, axis=axis)
+            case "total" if x.shape[axis] > 1:
+                return self.scaled(self.op("reduce_sum", self.widened(x), axis=axis), x.dtype, 2)
+            case "matmul" if x.dtype == int8 and x.rank == 3:
+                if x.shape[2] < 40 and self.pick(False, True):
+                    operands = self.input((x.shape[0], 3, x.shape[1])), x
+                else:
+                    operands = x, self.input((x.shape[0], x.shape[2], 3))
+                points = {"a_zp": self.zero_point(int8), "b_zp": self.zero_point(int8)}
+                return self.scaled(self.op("matmul", *operands, dtype=int32, **points), int8, 9)
+        return self.moved(x)
 
 
 @family
@@ -146,13 +237,8 @@ def rescale(s: RandomSketch) -> Value:
 
 @family
 def scaled_sum(s: RandomSketch) -> Value:
-    """The form that Vela makes one operation of: the larger operand is shifted left, and the other is scaled."""
-    dtype, operands = s.narrow(), []
-    headroom = 19 if dtype == int8 else 14
-    for shape, multiplier in zip(s.broadcast(s.tensor()), s.sampled([1 << 30, s.between(1 << 27, 1 << 30)], 2)):
-        scale = {"multiplier": (multiplier,), "shift": (30 - headroom,), "input_zp": s.zero_point(dtype)}
-        operands.append(s.op("rescale", s.input(shape, dtype), dtype=int32, **scale))
-    return s.activated(s.scaled(s.op(s.pick("add", "sub"), *operands), dtype, headroom + 1))
+    dtype = s.narrow()
+    return s.activated(s.summed(*(s.input(shape, dtype) for shape in s.broadcast(s.tensor()))))
 
 
 @family
@@ -197,7 +283,7 @@ def reduction(s: RandomSketch) -> Value:
         x = s.op("reshape", x, shape=(1, x.numel // x.shape[-1], x.shape[-1]))
         return s.op(op, x, dtype=int32, axis=2)
     if op == "reduce_sum" and x.dtype != int32:
-        x = s.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=s.zero_point(x.dtype))
+        x = s.widened(x)
     y = s.op(op, x, axis=s.between(0, x.rank - 1))
     return s.scaled(y, s.narrow(), 4) if op == "reduce_sum" and s.pick(False, True) else y
 
@@ -212,25 +298,7 @@ def matmul(s: RandomSketch) -> Value:
 
 @family
 def movement(s: RandomSketch) -> Value:
-    x = s.input(s.tensor(), s.pick(int8, int16, int32))
-    for op in s.sampled(["transpose", "concat", "slice", "pad", "tile", "reverse"], s.between(1, 2)):
-        axis = s.between(0, x.rank - 1)
-        if op == "transpose":
-            x = s.op(op, x, perms=tuple(s.sampled(range(x.rank), x.rank)))
-        elif op == "concat":
-            x = s.op(op, x, s.input((*x.shape[:axis], s.between(1, 5), *x.shape[axis + 1 :]), x.dtype), axis=axis)
-        elif op == "slice":
-            start = tuple(s.between(0, size - 1) for size in x.shape)
-            x = s.op(op, x, start=start, shape=tuple(s.between(1, size - at) for size, at in zip(x.shape, start)))
-        elif op == "pad":
-            x = s.op(op, x, padding=tuple((s.between(0, 2), s.between(0, 2)) for _ in x.shape), value=s.between(-9, 9))
-        elif op == "tile":
-            x = s.op(op, x, multiples=tuple(s.pick(1, 1, 2, 3) for _ in x.shape))
-        elif axis < x.rank - 1 and x.dtype != int32:
-            x = s.op(op, x, axis=axis)
-        else:
-            x = s.op("identity", x)
-    return x
+    return s.moved(s.moved(s.input(s.tensor(), s.pick(int8, int16, int32))))
 
 
 @family
@@ -246,3 +314,15 @@ def cast(s: RandomSketch) -> Value:
     source, target = s.sampled([int8, int16, int32], 2)
     limit = min(torch.iinfo(source).max, torch.iinfo(target).max)
     return s.op("cast", s.input(s.tensor(), source, -limit - 1, limit), dtype=target)
+
+
+@family
+def mixture(s: RandomSketch) -> Value:
+    """Vela fuses movement into its neighbours, so an operation that is right alone can be wrong in company."""
+    shape = s.pick(1, 1, 1, 2), s.pick(1, 4, 7), s.pick(1, 6, 9), s.pick(1, 4, 16, 19, 32)
+    values = [s.input(shape[s.pick(0, 0, 1, 2) :], s.narrow())]
+    for _ in range(s.between(3, 9)):
+        x = s.pick(*values[-1:] * 4, s.pick(*values))
+        if x.numel < 6000:
+            values.append(s.any_step(x, values))
+    return values[-1] if values[-1].node else s.moved(values[-1])

@@ -1,0 +1,113 @@
+"""Keeps Vela 5.1 from fusing operators with those that it goes on to reshape or split.
+
+It loses track of the slice, the concat or the activation that it fused, and the command stream is silently wrong.
+The cure is a fence between the two: an operator that changes nothing. The result stays the same bit for bit.
+"""
+
+import copy
+import math
+from typing import Any
+
+import torch
+
+from arm.graph.ir import Graph, Node, Origin, Shape, Value
+
+_ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
+_WINDOWS = ("conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d")
+_RESHAPES = ("reshape", "identity")
+
+
+def with_fences(graph: Graph) -> Graph:
+    """The last step before Vela, as any other would remove them. The given graph is not changed."""
+    fencer = _Fencer()
+    for node in graph.nodes:
+        fencer.add(node)
+    if len(fencer.nodes) == len(graph.nodes):
+        return graph
+    return Graph(graph.inputs, fencer.nodes, graph.outputs).pruned()
+
+
+def _is_split(node: Node | None) -> bool:
+    if node is None or node.op not in _WINDOWS:
+        return node is not None and node.op.startswith(_ALWAYS_SPLIT)
+    return node.output.shape[0] > 1 or max(node.attrs["stride"]) > 3 or max(node.attrs.get("dilation", (1,))) > 2
+
+
+def _has_batch(x: Value) -> bool:
+    return math.prod(x.shape[:-3]) > 1
+
+
+class _Fencer:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._makers: dict[Value, Node] = {}
+        self._origin = Origin()
+
+    def add(self, node: Node) -> None:
+        self._origin, inputs = node.origin, node.inputs
+        if _is_split(node):
+            inputs = tuple(map(self._unsliced, inputs))
+        elif node.op in ("concat", "pad"):
+            inputs = tuple(self._fence(x) if _is_split(self._source(x, "rescale")) else x for x in inputs)
+        elif node.op == "rescale" and (source := self._source(inputs[0])) and source.attrs.get("mode") == "nearest":
+            inputs = (self._fence(inputs[0]),)  # A fused resize forgets its scale and its output's type.
+
+        if node.op in ("clamp", "table") and _has_batch(inputs[0]):
+            self._replace(node, self._activation(node.op, inputs[0], node.output.dtype, **node.attrs))
+        elif node.op in ("reduce_max", "reduce_min") and self._is_seen_in_another_shape(inputs[0]):
+            # Vela reshapes the operand like this itself, but then sizes its buffer by the shape that it was given.
+            shape, axis = inputs[0].shape, node.attrs["axis"]
+            before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+            x = self._emit("reshape", inputs[0], shape=(before, shape[axis], after))
+            self._replace(node, self._emit(node.op, x, shape=(before, 1, after), axis=1))
+        else:
+            self._append(node, inputs=inputs)
+
+    def _source(self, x: Value, *through: str) -> Node | None:
+        """Vela drops reshapes before it fuses."""
+        while (maker := self._makers.get(x)) and maker.op in (*_RESHAPES, *through):
+            x = maker.inputs[0]
+        return maker
+
+    def _is_seen_in_another_shape(self, x: Value) -> bool:
+        return self._source(x) is not self._makers.get(x) or _is_split(self._source(x, "rescale"))
+
+    def _unsliced(self, x: Value) -> Value:
+        """The fence goes right after the slice, so that a rescale behind it is still fused."""
+        source = self._source(x, "rescale")
+        if source is None or source.op != "slice":
+            return x
+        if (maker := self._makers[x]) is source:
+            return self._fence(x)
+        return self._emit(maker.op, self._unsliced(maker.inputs[0]), shape=x.shape, dtype=x.dtype, **maker.attrs)
+
+    def _fence(self, x: Value) -> Value:
+        if x.dtype in (torch.int8, torch.int16):
+            return self._activation("clamp", x, x.dtype, min=torch.iinfo(x.dtype).min, max=torch.iinfo(x.dtype).max)
+        if x.dtype not in (torch.bool, torch.int32):
+            return x
+        zero = Value.constant(torch.zeros((1,) * x.rank, dtype=x.dtype))
+        return self._emit("logical_or" if x.dtype == torch.bool else "sub", x, zero)
+
+    def _activation(self, op: str, x: Value, dtype: torch.dtype, **attrs: Any) -> Value:
+        """Without a batch. Vela would fold the batch away, and force that shape on the operator before."""
+        if not _has_batch(x):
+            return self._emit(op, x, dtype=dtype, **attrs)
+        rows = self._emit("reshape", x, shape=(math.prod(x.shape[:-2]), *x.shape[-2:]))
+        return self._emit("reshape", self._emit(op, rows, dtype=dtype, **attrs), shape=x.shape)
+
+    def _emit(
+        self, op: str, *inputs: Value, shape: Shape | None = None, dtype: torch.dtype | None = None, **attrs: Any
+    ) -> Value:
+        output = Value(inputs[0].shape if shape is None else shape, dtype or inputs[0].dtype)
+        self._append(Node(op, inputs, (output,), attrs, self._origin))
+        return output
+
+    def _replace(self, node: Node, x: Value) -> None:
+        self._append(node, op="reshape", inputs=(x,), attrs={})
+
+    def _append(self, node: Node, **changes: Any) -> None:
+        node = copy.copy(node)  # A new Node would take over the outputs from the caller's.
+        vars(node).update(changes)
+        self.nodes.append(node)
+        self._makers.update(dict.fromkeys(node.outputs, node))

@@ -1,0 +1,86 @@
+"""Each case is wrong on the simulator without its fence, and right with it."""
+
+import pytest
+from torch import int8, int16, int32
+
+from arm.backends import ethos_u
+from arm.backends.dispatch import compile_partition
+from arm.backends.vela_fences import with_fences
+from arm.options import Options
+from arm.simulator.errors import SimulationError
+from arm.simulator.run import run_payload
+from arm.target import TARGETS
+from arm.tosa import builtin
+from arm.tosa.serialize import serialize_with_nodes
+from arm.tosa.testing import Sketch
+
+OPTIONS = Options(TARGETS["ethos-u55-128"])
+
+
+def sliced(s, whole, start, shape, dtype=int8):
+    return s.op("slice", s.input(whole, dtype), start=start, shape=shape)
+
+
+def widened(s, x):
+    return s.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,))
+
+
+def clamped(s, x):
+    return s.op("clamp", x, min=-100, max=100)
+
+
+def pooled(s, x, kernel, pad=(0, 0, 0, 0)):
+    return s.op("max_pool2d", x, kernel=kernel, stride=(1, 1), pad=pad)
+
+
+CASES = {
+    "batched_1x1_conv_then_clamp": lambda s: clamped(s, s.conv(s.input((2, 1, 1, 19), int16), 24, kernel=1)),
+    "reshape_to_a_batch_then_clamp": lambda s: clamped(
+        s, s.op("reshape", s.rescale(s.input((2, 7, 6, 32), int32), int16, 14), shape=(6, 7, 2, 32))
+    ),
+    "slice_then_reduce_max": lambda s: s.op("reduce_max", sliced(s, (1, 4, 2, 8), (0, 0, 0, 3), (1, 4, 2, 4)), axis=3),
+    "slice_then_reduce_sum": lambda s: s.op(
+        "reduce_sum", widened(s, sliced(s, (1, 6, 4, 12), (0, 0, 0, 0), (1, 6, 2, 3), int16)), axis=3
+    ),
+    "slice_then_matmul": lambda s: s.op(
+        "matmul", sliced(s, (1, 9, 33), (0, 0, 9), (1, 9, 5)), s.input((1, 5, 3)), dtype=int32
+    ),
+    "slice_then_batched_pool": lambda s: pooled(
+        s, sliced(s, (2, 4, 12, 4), (0, 2, 0, 2), (2, 1, 12, 2)), (2, 2), pad=(1, 0, 1, 0)
+    ),
+    "reduce_max_then_pad": lambda s: s.op("pad", s.op("reduce_max", s.input((6, 4)), axis=1), padding=((2, 0), (0, 0))),
+    "reduce_max_then_concat": lambda s: s.op(
+        "concat", s.op("reduce_max", s.input((1, 4, 1, 1)), axis=1), s.input((1, 1, 2, 1)), axis=2
+    ),
+    "reshape_then_reduce_max": lambda s: s.op(
+        "reduce_max", s.op("reshape", pooled(s, s.input((1, 2, 256, 1)), (2, 1)), shape=(1, 1, 1, 1, 256)), axis=4
+    ),
+    "resize_then_rescale": lambda s: widened(
+        s, s.op("resize", s.input((1, 3, 6, 12)), mode="nearest", scale=(4, 2, 4, 2), offset=(-1, -1), border=(1, 1))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fence_is_needed_and_enough(name):
+    sketch = Sketch()
+    CASES[name](sketch)
+    graph, inputs = sketch.graph(), [tensor.numpy().tobytes() for tensor in sketch.sample]
+    (expected,) = builtin.run(graph, sketch.sample)
+    assert builtin.run(with_fences(graph), sketch.sample)[0].equal(expected)
+    assert run_payload(compile_partition(graph, OPTIONS, name).payload, inputs) == [expected.numpy().tobytes()]
+
+    unfenced = ethos_u.compile_tosa(graph, *serialize_with_nodes(graph), OPTIONS).payload
+    try:
+        outputs = run_payload(unfenced, inputs)
+    except SimulationError:
+        return
+    assert outputs != [expected.numpy().tobytes()], "Vela now gets this right: the fence can go"
+
+
+def test_a_plain_graph_gets_no_fence():
+    sketch = Sketch()
+    x = sketch.conv(sliced(sketch, (1, 8, 8, 8), (0, 1, 1, 0), (1, 4, 4, 8)), 8)
+    sketch.op("concat", clamped(sketch, x), sketch.input(x.shape), axis=3)
+    graph = sketch.graph()
+    assert with_fences(graph) is graph
