@@ -8,6 +8,7 @@ load("//tools:macros.bzl", "py_binary")
 ArmModelInfo = provider("A compiled model, and how to compile it again.", fields = [
     "arguments",
     "compiler",
+    "env",
     "inputs",
     "pte",
     "report",
@@ -33,7 +34,7 @@ def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
         inputs = depset(inputs, transitive = [model.inputs]),
         outputs = outputs,
         # Sums in another order would calibrate to other scales.
-        env = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
+        env = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"} | model.env,
         mnemonic = "ArmModel",
         progress_message = "Compiling the model %{label}",
         resource_set = _RESOURCES[model.size],
@@ -42,13 +43,13 @@ def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
 def _compile_impl(ctx):
     attr = ctx.attr
     outputs = [ctx.actions.declare_file("%s/%s.%s" % (ctx.label.name, attr.stem, ending)) for ending in _ENDINGS]
-    files = attr.data + [attr.model]
     arguments = ["--model_name=" + ctx.file.model.path + (":" + attr.variable if attr.variable else "")]
     arguments += ["--model_input=" + file.path for file in ctx.files.model_input]
     arguments += ["--calibration_data=" + file.path for file in ctx.files.calibration]
     model = {
-        "arguments": arguments + [ctx.expand_location(flag, files) for flag in attr.flags],
+        "arguments": arguments + [ctx.expand_location(flag, attr.data) for flag in attr.flags],
         "compiler": attr.compiler[DefaultInfo].files_to_run,
+        "env": {name: ctx.expand_location(value, attr.data) for name, value in attr.env.items()},
         "inputs": depset(ctx.files.model + ctx.files.model_input + ctx.files.calibration + ctx.files.data),
         "size": attr.model_size,
     }
@@ -60,6 +61,7 @@ _compile = rule(_compile_impl, attrs = {
     "calibration": attr.label_list(allow_files = True),
     "compiler": attr.label(executable = True, cfg = "exec"),
     "data": attr.label_list(allow_files = True),
+    "env": attr.string_dict(),
     "flags": attr.string_list(),
     "model": attr.label(allow_single_file = True, mandatory = True),
     "model_input": attr.label(allow_single_file = True),
@@ -93,6 +95,7 @@ def arm_model(
         model_input = None,
         deps = [],
         data = [],
+        env = {},
         quantize = True,
         delegate = True,
         io = None,
@@ -112,12 +115,13 @@ def arm_model(
       model_input: A file with the example input.
       deps: The py_library targets that the model imports.
       data: Other files that the model or `flags` name, such as weights.
+      env: Environment variables for the model. $(location LABEL) gives the path of a file in `data`.
       quantize: As --quantize.
       delegate: As --delegate.
       io: As --io.
       precision: As --precision.
       sram_limit: As --sram_limit.
-      flags: More flags for the compiler. $(location LABEL) gives the path of a file in `data`.
+      flags: More flags for the compiler, which may use $(location LABEL) too.
       size: The memory to reserve: "medium" is 1.5 GB and "large" 8 GB.
       **kwargs: Attributes that all rules have.
     """
@@ -135,6 +139,7 @@ def arm_model(
         calibration = calibration,
         compiler = compiler,
         data = data,
+        env = env,
         flags = ["--%s=%s" % pair for pair in values.items() if pair[1] != None] + switches + flags,
         model = model,
         model_input = model_input,

@@ -1,0 +1,114 @@
+"""tests/consumer as a workspace of its own: locally, on a remote worker and from a remote cache."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.integration.testing import ENVIRONMENT, copy_checkout, run
+from tools import store
+
+MODELS = ("trend", "smooth")
+
+
+class Consumer:
+    def __init__(self, folder, checkout_name):
+        self.checkout, self.folder = copy_checkout(folder / checkout_name), folder / "consumer"
+        shutil.move(self.checkout / "tests/consumer", self.folder)
+        self.edit("MODULE.bazel", "../..", str(self.checkout))
+        flags = (self.checkout / "tools/consumer.bazelrc").read_text().replace("%workspace%", str(self.checkout))
+        (self.folder / ".bazelrc").write_text(f"{flags}common --repository_disable_download\n")
+
+    def edit(self, name, old, new):
+        (self.folder / name).write_text((self.folder / name).read_text().replace(old, new))
+
+    def bazel(self, *arguments, status=0):
+        startup = [f"--output_base={self.folder.parent}/output", "--host_jvm_args=-XX:TieredStopAtLevel=1"]
+        return run(self.checkout / "tools/bazel", *startup, *arguments, cwd=self.folder, status=status)
+
+    def build_models(self, *flags):
+        """Where each model's action ran."""
+        log = self.folder.parent / "log.json"
+        self.bazel("build", *MODELS, *flags, f"--execution_log_json_file={log}")
+        spawns = json.loads(f"[{log.read_text().replace('}{', '},{')}]")
+        return {spawn["targetLabel"]: spawn["runner"] for spawn in spawns if spawn["mnemonic"] == "ArmModel"}
+
+    def outputs(self):
+        names = [f"{model}.{ending}" for model in MODELS for ending in ("pte", "h", "json", "html")]
+        return {name: (self.folder / "bazel-bin" / name).read_bytes() for name in names}
+
+
+@contextmanager
+def consumer_in(folder, checkout_name):
+    consumer = Consumer(folder, checkout_name)
+    try:
+        yield consumer
+    finally:
+        consumer.bazel("clean", "--expunge")  # This stops its server too.
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    with consumer_in(tmp_path_factory.mktemp("local"), "vendored") as consumer:
+        yield consumer
+
+
+@pytest.fixture
+def buildbox(tmp_path):
+    programs = store.package("buildbox") / "buildstream/subprojects/buildbox"
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        host, port = probe.getsockname()
+    mounts = ["/usr:/usr", "/usr/bin:/bin", "/usr/lib:/lib", "/usr/lib64:/lib64"]
+    command = [programs / "buildbox-casd", f"--bind={host}:{port}", "--jobs=2", "--cache-failures=false"]
+    command += [f"--buildbox-run={programs}/buildbox-run", *(f"--runner-arg=--ro-bind-mount={m}" for m in mounts)]
+    env = ENVIRONMENT | {"PATH": f"{store.package('bubblewrap')}/bin:{programs}:/usr/bin:/bin"}
+    with subprocess.Popen([*command, tmp_path / "cas"], env=env) as server:
+        try:
+            while server.poll() is None and not listens(host, port):
+                time.sleep(0.1)
+            yield f"grpc://{host}:{port}"
+        finally:
+            server.terminate()
+    shutil.rmtree(tmp_path / "cas")
+
+
+def listens(host, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+def test_from_a_model_to_firmware_on_qemu(local):
+    assert "2 tests pass" in local.bazel("test", "//...", "--test_output=errors")
+    report = json.loads((local.folder / "bazel-bin/trend.json").read_text())
+    assert "layers/net.py:13" in {layer["source"] for layer in report["layers"]}
+
+
+def test_a_broken_limit_says_by_how_much_and_where(local):
+    output = local.bazel("test", "//:too_strict_test", "--test_output=errors", status=3)
+    for words in ("over max_cycles = 10", "cycles in ", "bytes at the peak", "under min_sqnr = 90", "net.py:13"):
+        assert words in output
+
+
+def test_a_package_is_swapped_by_one_label(local):
+    query = ["cquery", "deps(//:smooth)", "--output=label"]
+    assert "//:vela " in local.bazel(*query)
+    swapped = local.bazel(*query, "--@npu//third_party:vela=//layers")
+    assert "//layers:layers" in swapped and "vela//:vela " not in swapped
+
+
+def test_remote_execution_and_cache(local, buildbox, tmp_path):
+    local.build_models()
+    with consumer_in(tmp_path / "first", "arm-aot") as first:
+        ran = first.build_models(f"--remote_executor={buildbox}", "--spawn_strategy=remote")
+        assert list(ran.values()) == ["remote"] * len(MODELS)
+        assert first.outputs() == local.outputs()
+    with consumer_in(tmp_path / "second/deeper", "another_name") as second:
+        assert list(second.build_models(f"--remote_cache={buildbox}").values()) == ["remote cache hit"] * len(MODELS)
+        assert second.outputs() == local.outputs()
+        second.edit("smooth.py", "AvgPool2d", "MaxPool2d")
+        assert list(second.build_models(f"--remote_cache={buildbox}")) == ["//:smooth.compiled"]
