@@ -14,20 +14,20 @@ extern "C" {
 
 typedef enum {
   ARM_AOT_OK = 0,
-  ARM_AOT_FOREIGN_FILE = 1,       /* Neither a .pte nor a .bpte. */
-  ARM_AOT_TRUNCATED = 2,          /* Something lies past the end of the file. */
-  ARM_AOT_CORRUPT = 3,            /* The file contradicts itself. */
-  ARM_AOT_WRONG_VERSION = 4,      /* Of the file's format or of a delegate's payload. */
-  ARM_AOT_WRONG_TARGET = 5,       /* Compiled for another core or another NPU. */
-  ARM_AOT_MISSING_KERNEL = 6,     /* `model.missing` names it. */
-  ARM_AOT_UNSUPPORTED = 7,        /* A valid file that needs the stock runtime. */
+  ARM_AOT_FOREIGN_FILE = 1,   /* Neither a .pte nor a .bpte. */
+  ARM_AOT_TRUNCATED = 2,      /* Something lies past the end of the file. */
+  ARM_AOT_CORRUPT = 3,        /* The file contradicts itself. */
+  ARM_AOT_WRONG_VERSION = 4,  /* Of the file's format or of a delegate's payload. */
+  ARM_AOT_WRONG_TARGET = 5,   /* Compiled for another core or another NPU. */
+  ARM_AOT_MISSING_KERNEL = 6, /* `model.missing` names it. */
+  ARM_AOT_UNSUPPORTED = 7,    /* A valid file that needs the stock runtime. */
   ARM_AOT_FILE_MISALIGNED = 8,
-  ARM_AOT_ARENA_MISALIGNED = 9,   /* Or the fast scratch buffer. */
-  ARM_AOT_ARENA_TOO_SMALL = 10,   /* `model.arena_needed` says how much it takes. */
+  ARM_AOT_ARENA_MISALIGNED = 9, /* Or the fast scratch buffer. */
+  ARM_AOT_ARENA_TOO_SMALL = 10, /* `model.arena_needed` says how much it takes. */
   ARM_AOT_FAST_SCRATCH_TOO_SMALL = 11,
-  ARM_AOT_BAD_ARGUMENT = 12,      /* No such input, output or test, or the model is not loaded. */
-  ARM_AOT_BAD_INPUT = 13,         /* A value that an operator cannot take, such as an index past its table. */
-  ARM_AOT_DEVICE_FAILED = 14,     /* The NPU's driver reported an error. */
+  ARM_AOT_BAD_ARGUMENT = 12,  /* No such input, output or test, or the model is not loaded. */
+  ARM_AOT_BAD_INPUT = 13,     /* A value that an operator cannot take, such as an index past its table. */
+  ARM_AOT_DEVICE_FAILED = 14, /* The NPU's driver reported an error. */
   ARM_AOT_SELF_TEST_FAILED = 15
 } arm_aot_status;
 

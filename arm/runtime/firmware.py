@@ -12,7 +12,8 @@ from pathlib import Path
 
 from arm.errors import ArmError, InputError
 from arm.installed import find_program
-from arm.runtime.embed import embedded
+from arm.runtime.embed import embedded, program_of
+from arm.runtime.needs import needs
 
 CROSS_COMPILER, QEMU = "arm-none-eabi-g++", "qemu-system-arm"
 RUNTIME = Path(__file__).parent
@@ -39,11 +40,13 @@ CORES = {
     "cortex-m85": Core("-march=armv8.1-m.main+mve.fp+fp.dp -mtune=cortex-m55 -mfloat-abi=hard", _M55_BOARD),
 }
 FLAGS = (
-    *"-std=c++17 -Os -fno-exceptions -fno-rtti -ffp-contract=off -ffunction-sections -fdata-sections".split(),
+    *("-std=c++17", "-Os", "-fno-exceptions", "-fno-rtti", "-ffp-contract=off"),
+    *("-ffunction-sections", "-fdata-sections"),
     f"-I{_ROOT}",
     f"-I{RUNTIME / 'ethos_u/simulated'}",
 )
-LIBRARY = ("*.cc", "ethos_u/*.cc", "ethos_u/simulated/driver.cc", "cortex_m/*.cc", "cortex_m/*.S")
+_WITHOUT_CORTEX_M = ("*.cc", "ethos_u/*.cc", "ethos_u/simulated/driver.cc")
+LIBRARY = (*_WITHOUT_CORTEX_M, "cortex_m/*.cc", "cortex_m/*.S")
 RUNNER = ("runner/runner.cc", "runner/link.cc", "ethos_u/simulated/linked_npu.cc")
 QEMU_BOARD = ("boards/startup.cc", "boards/memory.cc", "boards/mps.cc", "boards/semihosting.cc")
 
@@ -53,11 +56,12 @@ def build(file: bytes, core: str, elf: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "model.cc")
         source.write_text(embedded(file))
-        link(core, [*LIBRARY, *RUNNER, *QEMU_BOARD], elf, source)
+        library = LIBRARY if needs(program_of(file)).core else _WITHOUT_CORTEX_M
+        link(core, [*library, *RUNNER, *QEMU_BOARD], elf, source)
 
 
 def link(core: str, patterns: Iterable[str], elf: Path, *more: Path | str) -> None:
-    compiler = (_tool(CROSS_COMPILER, "gcc-arm-none-eabi"), *CORES[core].flags.split(), "-mthumb", "-ffreestanding")
+    compiler = (tool(CROSS_COMPILER, "gcc-arm-none-eabi"), *CORES[core].flags.split(), "-mthumb", "-ffreestanding")
     scripts = [f"-T{RUNTIME}/boards/{name}.ld" for name in (CORES[core].board.replace("-", "_"), "sections")]
     compiled = objects((*compiler, *FLAGS), patterns)
     run_tool([*compiler, *FLAGS, *more, *compiled, *scripts, "-nostdlib", "-Wl,--gc-sections", "-lgcc", "-o", elf])
@@ -66,7 +70,7 @@ def link(core: str, patterns: Iterable[str], elf: Path, *more: Path | str) -> No
 def qemu_command(core: str, elf: Path) -> list[str]:
     # A fixed 128 ns for each instruction makes the board's timer an exact count of them.
     options = "-nodefaults -display none -semihosting -icount shift=7,align=off,sleep=off"
-    return [_tool(QEMU, QEMU), "-M", CORES[core].board, *options.split(), "-kernel", str(elf.absolute())]
+    return [tool(QEMU, QEMU), "-M", CORES[core].board, *options.split(), "-kernel", str(elf.absolute())]
 
 
 def objects(command: tuple[str, ...], patterns: Iterable[str]) -> list[Path]:
@@ -93,7 +97,7 @@ def run_tool(command: Sequence[Path | str]) -> str:
     return done.stdout
 
 
-def _tool(name: str, package: str) -> str:
+def tool(name: str, package: str) -> str:
     if path := find_program(name):
         return path
     raise InputError(f"{name} is not on PATH. On Debian and Ubuntu, install the package {package}.")

@@ -22,7 +22,7 @@ class FlatBuffer {
   uint32_t field(uint32_t table, uint32_t index);  // Where its value is.
   uint32_t byte_field(uint32_t table, uint32_t index);
   uint32_t word_field(uint32_t table, uint32_t index);
-  uint32_t size_at(uint32_t at);  // A 64-bit size or offset, which must be under 2 GiB.
+  uint32_t size_at(uint32_t at);                   // A 64-bit size or offset, which must be under 2 GiB.
   uint32_t child(uint32_t table, uint32_t index);  // A table, vector or string.
 
   uint32_t length(uint32_t vector);

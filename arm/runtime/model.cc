@@ -99,7 +99,8 @@ uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, St
   const Status status = found->check(checked, needs);
   if (needs.missing) model.missing = needs.missing;
   program.require(!status, status);
-  program.require(needs.output_count <= step.arg_count() && needs.scratch_size <= kLargestSize - ARM_AOT_ARENA_ALIGNMENT);
+  program.require(needs.output_count <= step.arg_count() &&
+                  needs.scratch_size <= kLargestSize - ARM_AOT_ARENA_ALIGNMENT);
   for (uint32_t i = 1; i <= needs.output_count && !program.status; ++i) {
     program.writable_tensor(program.word_in(arguments, step.arg_count() - i), tensor);
   }
@@ -110,7 +111,8 @@ uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, St
 
 uint32_t tail_size(Program& program, uint32_t instruction) {
   if (program.byte_field(instruction, schema::Union::kType) != schema::kDelegateCall) return sizeof(Operands);
-  const uint32_t count = program.length(program.child(program.child(instruction, schema::Union::kValue), schema::Call::kArguments));
+  const uint32_t count =
+      program.length(program.child(program.child(instruction, schema::Union::kValue), schema::Call::kArguments));
   program.require(count <= 0xFFFF);
   return count * sizeof(Buffer);
 }
@@ -202,6 +204,7 @@ Status find_program(arm_aot_model& model) {
   FlatBuffer file(pte.data, pte.size);
   file.require(pte.size <= kLargestSize, ARM_AOT_UNSUPPORTED);
   if (file.has_identifier("BP08")) {
+    file.require(file.word_field(file.root(), schema::Bundle::kVersion) == 2, ARM_AOT_WRONG_VERSION);
     pte = file.bytes(file.child(file.root(), schema::Bundle::kProgram), ARM_AOT_FILE_ALIGNMENT);
     const uint32_t suites = file.child(file.root(), schema::Bundle::kSuites);
     for (uint32_t i = file.length(suites); i--;) {
@@ -231,6 +234,7 @@ Status load_model(arm_aot_model& model) {
   if (const Status status = find_program(model)) return status;
 
   Program program(model);
+  program.require(!program.word_field(program.root(), schema::Program::kVersion), ARM_AOT_WRONG_VERSION);
   for (uint32_t i = program.length(program.child(program.root(), schema::Program::kSegments)); i--;) program.segment(i);
   const uint32_t plan = model.internal.plan = program.method(kForward);
   program.require(plan, ARM_AOT_UNSUPPORTED);

@@ -56,7 +56,8 @@ Status copy_elements(const Operands& operands) {
 }
 
 void require_contiguous(Program& program, const Tensor& tensor) {
-  for (uint32_t axis = 0; axis < tensor.rank; ++axis) program.require(tensor.dim_order[axis] == axis, ARM_AOT_UNSUPPORTED);
+  for (uint32_t axis = 0; axis < tensor.rank; ++axis)
+    program.require(tensor.dim_order[axis] == axis, ARM_AOT_UNSUPPORTED);
 }
 
 void read_contiguous(Program& program, uint32_t arguments, Operands& operands) {

@@ -21,7 +21,7 @@ class Program : public FlatBuffer {
 
   const arm_aot_model& model;
 
-  uint32_t method(uint32_t name_id);  // 0 if there is none.
+  uint32_t method(uint32_t name_id);         // 0 if there is none.
   uint32_t planned_before(uint32_t buffer);  // The bytes that the planned buffers before this one take.
   Buffer segment(uint32_t index);
   Buffer compile_spec(uint32_t specs, uint32_t key_id);

@@ -52,7 +52,7 @@ bool can_quantize(const Tensor& real, const Tensor& integers) {
 Status quantize(const Operands& operands) {
   const Tensor& integers = operands.to;
   const auto [min, max] = operands.limits;
-  const float inverse = 1.0f / integers.scale, zero_point = integers.zero_point, low = min, high = max;
+  const float inverse = 1.0f / integers.scale;
   const uint32_t size = element_size(integers.dtype);
   auto* from = static_cast<const uint8_t*>(operands.from.data);
   auto* to = static_cast<uint8_t*>(integers.data);
@@ -61,8 +61,10 @@ Status quantize(const Operands& operands) {
     return ARM_AOT_OK;
   }
   for (uint8_t* const end = to + integers.bytes; to != end; from += 4, to += size) {
-    const float value = nearest(load<float>(from) * inverse) + zero_point;
-    write_integer(to, integers.dtype, value >= high ? max : value > low ? int32_t(value) : min);
+    const float steps = nearest(load<float>(from) * inverse);
+    const bool fits = __builtin_fabsf(steps) < 2147483648.0f;
+    const int64_t value = fits ? int64_t{int32_t(steps)} + integers.zero_point : steps > 0 ? max : min;
+    write_integer(to, integers.dtype, value > max ? max : value < min ? min : value);
   }
   return ARM_AOT_OK;
 }

@@ -56,7 +56,8 @@ const char* argument() {
   uintptr_t arguments[] = {uintptr_t(line), sizeof line};
   const char* at = line;
   if (request(kCommandLine, arguments) == 0) {
-    while (*at && *at++ != ' ') {}
+    while (*at && *at++ != ' ') {
+    }
   }
   return at;
 }

@@ -158,8 +158,11 @@ Status run(const DelegateCall& call) {
                           owned[kInputs], owned[kOutputs]};
   uint64_t addresses[kRegionCount];
   for (int i = 0; i < kRegionCount; ++i) addresses[i] = uintptr_t(regions[i]);
-  const int region_count = payload.commands.data[3] == '2' || owned[kInputs] || owned[kOutputs] ? kRegionCount : kInputs;
-  const auto placed = [&](uint32_t arg) { return regions[payload.placement(arg).region] + payload.placement(arg).offset; };
+  const int region_count =
+      payload.commands.data[3] == '2' || owned[kInputs] || owned[kOutputs] ? kRegionCount : kInputs;
+  const auto placed = [&](uint32_t arg) {
+    return regions[payload.placement(arg).region] + payload.placement(arg).offset;
+  };
 
   uint32_t arg = 0;
   for (; arg < payload.counts[0]; ++arg) __builtin_memcpy(placed(arg), call.args[arg].data, call.args[arg].size);

@@ -6,4 +6,4 @@
 #ifdef __cplusplus
 extern "C"
 #endif
-void arm_aot_runner_configure(arm_aot_config* config);
+    void arm_aot_runner_configure(arm_aot_config* config);

@@ -1,0 +1,22 @@
+"""Fuzzes the loader and every kernel with libFuzzer, ASan and UBSan: `long FOLDER [libFuzzer's flags]`. Needs Clang."""
+
+import os
+import sys
+from pathlib import Path
+
+from arm.runtime import firmware, host, testing
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]).absolute()
+    testing.write_seeds(folder / "corpus")
+    clang = firmware.tool(os.environ.get("CXX", "clang++"), "clang")
+    compiler = (clang, *firmware.FLAGS, "-O1", "-g", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all")
+    compiled = firmware.objects(compiler, [*host.SOURCES, "fuzz/target.cc"])
+    firmware.run_tool([*compiler, *compiled, "-o", folder / "fuzz"])
+    os.chdir(folder)
+    os.execv("fuzz", ["fuzz", "corpus", "-timeout=60", "-print_final_stats=1", *sys.argv[2:]])
+
+
+if __name__ == "__main__":
+    main()
