@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from arm.backends import ethos_u, vgf
+from arm.backends.vela_hazards import without_hazards
 from arm.errors import InputError
 from arm.graph.ir import Graph, Node
 from arm.graph.program import Delegate
@@ -18,23 +20,20 @@ def compile_partition(graph: Graph, options: Options, name: str, ram_limit: int 
         raise InputError("--enable_debug_mode needs a folder for its files. Give --intermediates DIR.")
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    if target.family is Family.CORTEX_M:
-        from arm.backends.cortex_m.compile import compile_partition as compile_for_core
-
-        delegate = compile_for_core(graph, target)
-        if folder:
-            _dump(folder / name, *serialize_with_nodes(graph, options.debug_mode == "tosa"), options)
-        return delegate
+    if target.is_ethos_u:
+        graph = without_hazards(graph, target)
+    elif target.family is Family.VGF:
+        graph = vgf.with_distinct_outputs(graph)
     tosa, nodes = serialize_with_nodes(graph, options.debug_mode == "tosa")
     if target.is_ethos_u:
-        from arm.backends import ethos_u
-
         database = folder / name if folder and options.debug_mode else None
         delegate = ethos_u.compile_tosa(graph, tosa, nodes, options, ram_limit, database)
     elif target.family is Family.VGF:
-        from arm.backends import vgf
-
         delegate = vgf.compile_tosa(graph, tosa, options)
+    elif target.family is Family.CORTEX_M:
+        from arm.backends.cortex_m.compile import compile_partition as compile_for_core
+
+        delegate = compile_for_core(graph, target)
     else:
         delegate = Delegate("TOSABackend", graph, tosa, {"tosa_spec": target.name.encode(), "output_format": b"tosa"})
     if folder:  # Only now, so that a refused partition leaves no file.

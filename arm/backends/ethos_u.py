@@ -7,6 +7,7 @@ from pathlib import Path
 from arm.backends import vela
 from arm.backends.ethos_u_payload import Payload, Port, pack
 from arm.backends.vela_config import load_config
+from arm.backends.vela_hazards import without_hazards
 from arm.errors import Unsupported
 from arm.graph.ir import Graph, Node, Origin
 from arm.graph.program import Delegate, LayerCost
@@ -19,6 +20,7 @@ _SCRATCH_REGION, _DIRECT_INPUT_REGION = 1, 3
 
 def estimate(graph: Graph, options: Options) -> Delegate:
     """Compiles without writing a file, to compare the cycles and RAM of two forms of a graph."""
+    graph = without_hazards(graph, options.target)
     return compile_tosa(graph, *serialize_with_nodes(graph), options)
 
 

@@ -93,10 +93,11 @@ def _run(options: Options, more_flags: Sequence[str], job: Callable[[Any, str, s
             result, log = isolated(command)
         except Failed as failure:
             before, started, after = failure.log.partition(_STARTED)
-            if not started:
-                cause = before.partition("error: ")[2].strip() or failure
+            reason = _reason(f"{after} {failure}")
+            if not started or re.search(r"not configured|Invalid (System Config|Compiler Options)", reason):
+                cause = before.partition("error: ")[2].strip() or reason
                 raise InputError(f"Vela refuses its flags or {options.vela_config}: {cause}") from None
-            raise Unsupported(f"Vela refuses it: {_reason(f'{after} {failure}')}") from None
+            raise Unsupported(f"Vela refuses it: {reason}") from None
     if any(flag.startswith(("--verbose", "--show")) for flag in arguments):
         print(log.replace(_STARTED, "", 1), file=sys.stderr)
     return result

@@ -1,12 +1,13 @@
 """Arm's TOSA reference model: the authority, but heavy and optional."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 
 import torch
 
 from arm.errors import CheckError, InputError
-from arm.graph.ir import Graph
+from arm.graph.ir import INT48, Graph
 from arm.tosa.builtin import as_input
 from arm.tosa.isolate import Failed, isolated
 from arm.tosa.serialize import serialize, to_numpy
@@ -20,12 +21,16 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Raises `CheckError` if the graph is invalid, or if TOSA leaves its result on these inputs undefined."""
     if not available():
         raise InputError("The TOSA reference model is not installed. Install tosa-tools, or use another engine.")
+    if any(value.dtype == INT48 for value in (*graph.inputs, *graph.outputs)):
+        raise InputError("The TOSA reference model cannot take or give an int48 tensor. Use another engine.")
     import tosa_reference_model as model  # optional
 
     file = serialize(graph)
-    arrays = [to_numpy(as_input(value, tensor)) for value, tensor in zip(graph.inputs, inputs, strict=True)]
+    tensors = (as_input(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True))
+    arrays = [to_numpy(x.view(torch.int16) if x.dtype == torch.bfloat16 else x) for x in tensors]
 
     def evaluate() -> list[bytearray]:
+        os.environ["PATH"] = os.devnull  # On a bad graph it looks for gdb, and attaches it for many seconds.
         outputs, status = model.run(file, arrays, tosa_level="EIGHTK")
         if status != model.GraphStatus.TOSA_VALID:
             raise ValueError(status.name)

@@ -22,6 +22,13 @@ def random_tensor(
     return numbers.to(torch.int8 if dtype == INT4 else dtype)
 
 
+def assert_same(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
+    """Integers must be equal. Floats may differ as sums do when they are taken in another order."""
+    for got, wanted in zip(actual, expected, strict=True):
+        error = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}.get(wanted.dtype, 0)
+        torch.testing.assert_close(got, wanted, rtol=error, atol=error)
+
+
 class Sketch:
     """Builds a checked graph, and a sample of its inputs. Node `i` comes from line `i` of sketch.py."""
 

@@ -1,107 +1,28 @@
-import itertools
+import os
 
 import pytest
 import torch
 import tosa_serializer as ts
-from torch import bfloat16, float16, float32, int8, int16, int32, uint8
+from torch import float32, int8, int16, int32, uint8
 
 from arm.errors import CheckError, InputError, Unsupported
-from arm.graph.ir import INT4, INT48, Graph, Node, Value
+from arm.graph.ir import INT48, Graph, Node, Value
 from arm.tosa import builtin, reference, spec
+from arm.tosa.cases import IMAGE, POOL, X, every_form
+from arm.tosa.isolate import Failed, isolated
 from arm.tosa.serialize import deserialize, serialize
-from arm.tosa.testing import Sketch, random_tensor
+from arm.tosa.testing import Sketch, assert_same, random_tensor
 
 needs_reference = pytest.mark.skipif(not reference.available(), reason="the TOSA reference model is not installed")
-DTYPES = {name: dtype for dtype, name in spec.TYPE_NAMES.items()}
-X, IMAGE = (2, 3, 5), (2, 7, 9, 3)
-WINDOW = {"pad": (1, 1, 0, 2), "stride": (2, 1), "dilation": (1, 2)}
-POOL = {"kernel": (3, 4), "pad": (1, 1, 2, 1), "stride": (2, 1)}
-# Each operator's input shapes and attributes, where they are not those of an elementwise operator.
-SETUPS = {
-    "conv2d": [
-        ([IMAGE, (4, 3, 2, 3), (4,)], WINDOW),
-        ([IMAGE, (4, 1, 1, 3), (1,)], {"pad": (1, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)}),
-        ([IMAGE, (4, 3, 3, 3), (4,)], {"pad": (1, 1, 1, 1), "stride": (2, 2), "dilation": (1, 1)}),
-    ],
-    "conv3d": [
-        (
-            [(1, 4, 5, 6, 2), (3, 2, 3, 2, 2), (3,)],
-            {"pad": (1, 0, 1, 1, 0, 2), "stride": (1, 2, 1), "dilation": (1, 1, 2)},
-        )
-    ],
-    "depthwise_conv2d": [([IMAGE, (3, 2, 3, 2), (6,)], WINDOW), ([(1, 7, 9, 1), (3, 2, 1, 2), (2,)], WINDOW)],
-    "transpose_conv2d": [([IMAGE, (4, 3, 2, 3), (4,)], {"out_pad": (-1, 2, 0, -1), "stride": (2, 3)})],
-    "matmul": [([(2, 3, 40), (2, 40, 4)], {})],
-    "avg_pool2d": [([IMAGE], POOL), ([IMAGE], {"kernel": (1, 1), "pad": (0,) * 4, "stride": (2, 2)})],
-    "max_pool2d": [([IMAGE], POOL)],
-    "fft2d": [([(2, 4, 8)] * 2, {"inverse": inverse}) for inverse in (False, True)],
-    "rfft2d": [([(2, 4, 8)], {})],
-    "arithmetic_right_shift": [([X, X], {"round": rounds}) for rounds in (False, True)],
-    "clamp": [([X], {"min": -1, "max": 100})],
-    "concat": [([X, (2, 1, 5), X], {"axis": 1})],
-    "pad": [([X], {"padding": ((0, 1), (2, 0), (1, 3)), "value": 1})],
-    "reshape": [([X], {"shape": (5, 6)}), ([(1, 1)], {"shape": ()})],
-    "slice": [([X], {"start": (1, 0, 2), "shape": (1, 3, 2)})],
-    "tile": [([X], {"multiples": (2, 1, 3)})],
-    "transpose": [([X], {"perms": (2, 0, 1)})],
-    "gather": [([X, (2, 7)], {})],
-    "scatter": [([X, (2, 1), (2, 1, 5)], {})],
-    "resize": [
-        ([IMAGE], {"scale": (4, 2, 3, 2), "offset": (-1, 0), "border": (1, 2), "mode": mode})
-        for mode in ("nearest", "bilinear")
-    ],
-    **{op: [([X], {"axis": 1})] for op in spec.OPERATORS if op.startswith(("reduce", "argmax", "reverse"))},
-}
-LIMITS = {
-    **dict.fromkeys([("log", 0), ("rsqrt", 0), ("pow", 0), ("reciprocal", 0)], (0.1, 4)),
-    **{(op, 1): (0, 7) for op in spec.OPERATORS if op.endswith("shift")},
-    **dict.fromkeys([("gather", 1), ("scatter", 1), ("equal", 0), ("equal", 1)], (0, 2)),
-    ("intdiv", 1): (-9, -1),
-}
 
 
-def operator_cases():
-    """Every form of every operator in the table."""
-    for op, operator in spec.OPERATORS.items():
-        for form in operator.types:
-            *taken, made = [DTYPES[name] for name in form.split()]
-            taken = taken[: -1 if op.endswith("fft2d") else None] * (3 if op == "concat" else 1)
-            setups = SETUPS.get(op, [([X, (2, 1, 5), (1, 3, 1)][: len(taken)], {})])
-            if op == "mul" and taken[0] == int32:
-                setups = [*setups, ([X, X], {"shift": 13})]
-            if op == "table":
-                ramp = random_tensor((256,), int8) if made == int8 else random_tensor((513,), int16, -16000, 16000)
-                setups = [([(600,)], {"table": ramp})]
-            if op == "rescale":
-                one, base = (1 << 14, 30) if taken[0] == INT48 else (1 << 30, 24 + 4 * taken[0].itemsize)
-                scales = {"multiplier": (one, one + 12345, 0), "shift": (base, base + 5, base)}
-                setups = [([(99, 3)], scales), ([()], {"multiplier": (one + 1,), "shift": (base,)})]
-                setups += [([(99, 3)], {**scales, "double_round": True})] * (taken[0] != INT48)
-            for index, (shapes, attrs) in enumerate(setups):
-                if op == "resize" and not made.is_floating_point and (attrs["mode"] == "nearest") != (made == taken[0]):
-                    continue
-                ends = {"input_zp?": taken[0], "a_zp?": taken[0], "b_zp?": taken[0], "output_zp?": made}
-                zero_points = {n[:-1]: 7 - 4 * len(n) for n in operator.attributes.split() if ends.get(n) == int8}
-                yield pytest.param(op, taken, made, shapes, attrs | zero_points, id=f"{op} {form} {index}")
+def through_a_file(graph, inputs):
+    return builtin.run(deserialize(serialize(graph)), inputs)
 
 
-def single(op, taken, made, shapes, attrs):
-    sketch = Sketch()
-    operands = [
-        (sketch.constant if i and "conv" in op else sketch.input)(shape, dtype, *LIMITS.get((op, i), ()))
-        for i, (shape, dtype) in enumerate(zip(shapes, taken, strict=True))
-    ]
-    sketch.op(op, *operands, dtype=made, **attrs)
-    return sketch.graph(), sketch.sample
-
-
-def assert_same(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        error = {float32: 1e-4, float16: 1e-2, bfloat16: 6e-2}.get(wanted.dtype, 0)
-        torch.testing.assert_close(got, wanted, rtol=error, atol=error)
-
-
-CASES = pytest.mark.parametrize(("op", "taken", "made", "shapes", "attrs"), list(operator_cases()))
+ENGINES = pytest.mark.parametrize(
+    "run", [builtin.run, through_a_file, pytest.param(reference.run, marks=needs_reference, id="reference")]
+)
 
 
 def test_every_operator_of_tosa_1_0_is_implemented():
@@ -110,16 +31,174 @@ def test_every_operator_of_tosa_1_0_is_implemented():
 
 
 @needs_reference
-@CASES
-def test_builtin_matches_the_reference_model(op, taken, made, shapes, attrs):
-    graph, sample = single(op, taken, made, shapes, attrs)
+@pytest.mark.parametrize("op", spec.OPERATORS)
+def test_builtin_matches_the_reference_model(op):
+    graph, sample = every_form(op)
     assert_same(builtin.run(graph, sample), reference.run(graph, sample))
 
 
-@CASES
-def test_a_file_reads_back(op, taken, made, shapes, attrs):
-    graph, sample = single(op, taken, made, shapes, attrs)
+@pytest.mark.parametrize("op", spec.OPERATORS)
+def test_a_file_reads_back(op):
+    graph, sample = every_form(op)
     file, outputs = serialize(graph), builtin.run(graph, sample)
     assert [(t.shape, t.dtype) for t in outputs] == [(value.shape, value.dtype) for value in graph.outputs]
     assert serialize(deserialize(file)) == file
     assert_same(builtin.run(deserialize(file), sample), outputs)
+
+
+def ints(numbers, dtype=int32):
+    return torch.tensor(numbers, dtype=dtype)
+
+
+def row(numbers, dtype=int8):
+    return ints(numbers, dtype).view(1, 1, -1, 1)
+
+
+QUARTER = {"multiplier": (1 << 30,), "shift": (32,)}
+DOUBLING = {"scale": (1, 1, 4, 2), "offset": (0, -1), "border": (0, 1)}
+ALONG_ROW = {"stride": (1, 1), "pad": (0, 0, 1, 1)}
+WORKED_BY_HAND = [
+    ("rescale", [ints([1, 2, -2, -3, 999])], {**QUARTER, "output_zp": 1}, ints([1, 2, 1, 0, 127], int8)),
+    ("rescale", [ints([1, 2, -2, -1])], {**QUARTER, "double_round": True}, ints([1, 1, -1, 0], int8)),
+    ("rescale", [ints([0, 255], uint8)], {**QUARTER, "input_zp": 200}, ints([-50, 14], int8)),
+    ("rescale", [ints([-128, 127], int8)], {**QUARTER, "output_zp": 240}, ints([208, 255], uint8)),
+    ("table", [ints([-32768, 64, 32767], int16)], {"table": torch.arange(513).short() * 2}, ints([0, 65664, 131070])),
+    ("mul", [ints([5, -5]), ints([3, 3])], {"shift": 1}, ints([8, -7])),
+    ("arithmetic_right_shift", [ints([-5, 6, 7]), ints([1, 2, 0])], {"round": True}, ints([-2, 2, 7])),
+    ("logical_right_shift", [ints([-1], int8), ints([4], int8)], {}, ints([15], int8)),
+    ("intdiv", [ints([-7, 7]), ints([2, 2])], {}, ints([-3, 3])),
+    ("clz", [ints([0, 1, -1, 1 << 30])], {}, ints([32, 31, 0, 1])),
+    ("negate", [ints([-128, 5], int8)], {"input_zp": 1, "output_zp": 2}, ints([127, -2], int8)),
+    ("cast", [ints([0.5, 1.5, -2.5, 1e9], float32)], {}, ints([0, 2, -2, 127], int8)),
+    ("cast", [ints([300])], {}, ints([44], int8)),
+    ("argmax", [ints([[1, 7, 7]], int8)], {"axis": 1}, ints([1])),
+    ("avg_pool2d", [row([1, 2, -9])], {"kernel": (1, 3), **ALONG_ROW}, row([2, -2, -4])),
+    ("max_pool2d", [row([-5, -7, -9])], {"kernel": (1, 3), **ALONG_ROW}, row([-5, -5, -7])),
+    ("resize", [row([0, 8])], {**DOUBLING, "mode": "bilinear"}, row([0, 8, 24, 32], int32)),
+    ("resize", [row([0, 8])], {**DOUBLING, "mode": "nearest"}, row([0, 0, 8, 8])),
+    (
+        "conv2d",
+        [row([2, 3]), row([1, 10]), ints([5])],
+        {**ALONG_ROW, "dilation": (1, 1), "input_zp": 1},
+        row([15, 26, 7], int32),
+    ),
+    (
+        "transpose_conv2d",
+        [row([2, 3]), row([1, 10]), ints([5])],
+        {"out_pad": (0, 0, 1, -1), "stride": (1, 2)},
+        row([5, 7, 25, 8], int32),
+    ),
+]
+
+
+@ENGINES
+def test_values_worked_by_hand(run):
+    sketch = Sketch()
+    outputs = [
+        sketch.op(op, *map(Value.constant, inputs), dtype=wanted.dtype, **attrs)
+        for op, inputs, attrs, wanted in WORKED_BY_HAND
+    ]
+    wanted = [case[-1] for case in WORKED_BY_HAND]
+    assert_same([got.view(t.dtype) for got, t in zip(run(sketch.graph(*outputs), []), wanted, strict=True)], wanted)
+
+
+@pytest.mark.parametrize("dtype", [int8, int16])
+@pytest.mark.parametrize("depth", [3, 400, 5000])
+def test_sums_beyond_the_precision_of_float32_are_exact(dtype, depth):
+    sketch, wide, top = Sketch(), int32 if dtype == int8 else INT48, torch.iinfo(dtype).max
+    x, w = sketch.input((1, 1, 17, depth), dtype, top - 9, top), sketch.constant((5, 1, 2, depth), int8, 120, 127)
+    sketch.op(
+        "conv2d", x, w, sketch.constant((1,), wide, 0, 0), dtype=wide, pad=(0,) * 4, stride=(1, 1), dilation=(1, 1)
+    )
+    rows, taps = sketch.sample[0][0, 0].long(), w.data[:, 0].long()
+    wanted = rows[:-1] @ taps[:, 0].T + rows[1:] @ taps[:, 1].T
+    assert torch.equal(builtin.run(sketch.graph(), sketch.sample)[0][0, 0].long(), wanted)
+
+
+@ENGINES
+def test_outputs_may_be_inputs_constants_and_repeats(run):
+    sketch = Sketch()
+    _, x, constant = sketch.input((2,)), sketch.input((3,), int32), sketch.constant((4,), int16)
+    y = sketch.op("abs", x)
+    given = sketch.sample[1]
+    assert_same(run(sketch.graph(y, x, constant, y), sketch.sample), [given.abs(), given, constant.data, given.abs()])
+
+
+def scalar_graph(build):
+    sketch = Sketch()
+    return sketch.graph(build(sketch, sketch.input((1,), int32)))
+
+
+@ENGINES
+@pytest.mark.parametrize(("start", "end"), [(3, 192), (-7, 112)])
+def test_control_flow(run, start, end):
+    """while 100 > x: x = x + x if x > 0 else -x"""
+
+    def branch(sketch, x):
+        positive, result = sketch.op("greater", x, Value.constant(ints([0])), dtype=torch.bool), Value((1,), int32)
+        graphs = {
+            "then_graph": scalar_graph(lambda inner, x: inner.op("add", x, x)),
+            "else_graph": scalar_graph(lambda inner, x: inner.op("negate", x)),
+        }
+        sketch.nodes.append(Node("cond_if", (positive, x), (result,), graphs))
+        return result
+
+    small = scalar_graph(lambda sketch, x: sketch.op("greater", Value.constant(ints([100])), x, dtype=torch.bool))
+    x, y = Value((1,), int32), Value((1,), int32)
+    loop = Node("while_loop", (x,), (y,), {"cond_graph": small, "body_graph": scalar_graph(branch)})
+    spec.check(loop)
+    assert run(Graph([x], [loop], [y]), [ints([start])])[0].item() == end
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "output", "attrs", "reason"),
+    [
+        ("add", [(X, int8), (X, int8)], (X, int8), {}, r"ADD has no form \(int8, int8\) -> int8"),
+        ("add", [(X, int32), ((5,), int32)], (X, int32), {}, "3 dimensions"),
+        ("add", [(X, int32), ((2, 3, 4), int32)], (X, int32), {}, "cannot broadcast"),
+        ("abs", [((1,) * 7, int32)], ((1,) * 7, int32), {}, "at most 6 dimensions"),
+        ("abs", [((0,), int32)], ((0,), int32), {}, "no empty tensor"),
+        ("abs", [(X, int32)], ((30,), int32), {}, "gives the shape"),
+        ("concat", [((1,), int8)] * 65, ((65,), int8), {"axis": 0}, "at most 64 tensors"),
+        ("reverse", [(X, int8)], (X, int8), {}, "needs the attribute axis"),
+        ("reverse", [(X, int8)], (X, int8), {"axis": -1}, "no axis -1"),
+        ("slice", [(X, int8)], (X, int8), {"start": (0, 0, 1)}, "outside its input"),
+        ("max_pool2d", [(IMAGE, int8)], (IMAGE, int8), {**POOL, "stride": (4, 1)}, "last window"),
+        ("negate", [(X, int16)], (X, int16), {"input_zp": 1}, "no input_zp of 1"),
+        ("rescale", [(X, int8)], (X, int8), {"multiplier": (1,), "shift": (63,)}, "shifts from 2 to 62"),
+        ("rescale", [(X, INT48)], (X, int8), QUARTER, "multiplier out of range"),
+        ("rescale", [(X, int32)], (X, uint8), QUARTER, "unsigned"),
+        ("clamp", [(X, int8)], (X, int8), {"min": 0, "max": 128}, "no range"),
+        ("softmax", [(X, int8)], (X, int8), {}, "does not exist"),
+    ],
+)
+def test_an_invalid_node_is_refused(op, inputs, output, attrs, reason):
+    with pytest.raises(Unsupported, match=reason):
+        spec.check(Node(op, tuple(Value(*kind) for kind in inputs), (Value(*output),), attrs))
+
+
+def test_an_old_or_damaged_file_is_bad_input():
+    old = ts.TosaSerializer("", targetMajor=0, targetMinor=80, targetPatch=0, targetDraft=False).serialize()
+    with pytest.raises(InputError, match=r"TOSA 0\.80 .* TOSA-1\.0\+INT"):
+        deserialize(old)
+    file = serialize(every_form("conv2d")[0])
+    for damaged in (b"", b"not a flatbuffer", file[:40], file[: len(file) // 2]):
+        with pytest.raises(InputError):
+            deserialize(damaged)
+
+
+@needs_reference
+def test_the_reference_model_fails_quietly(capfd):
+    graph = scalar_graph(lambda sketch, x: sketch.op("add", x, x))
+    with pytest.raises(CheckError, match="UNPREDICTABLE"):
+        reference.run(graph, [ints([1 << 30])])
+    x, y = Value(X, int8), Value(X, int8)
+    with pytest.raises(CheckError, match="refuses"):
+        reference.run(Graph([x], [Node("add", (x, x), (y,))], [y]), [random_tensor(X, int8)])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_crash_stays_in_the_child():
+    with pytest.raises(Failed, match="crashed") as failure:
+        isolated(lambda: (os.write(2, b"last words"), os.abort()))
+    assert failure.value.log == "last words"
