@@ -1,6 +1,7 @@
 """Compiles a model and checks the result: `arm.compile`, and the part of it that the commands share."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -174,12 +175,12 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
     report = program_facts(compiled.program, pte) | {
         "model": model.name,
         "target": options.target.name,
-        "precision": {"auto": "int8", "a8w8": "int8"}.get(options.precision, options.precision)
-        if options.quantize
-        else "float",
+        "precision": _precision(compiled.program, options),
         "delegated_ops": len(compiled.delegated),
         "calibration_samples": len(calibration) * (request.calibration_data is not None) if options.quantize else None,
     }
+    if options.intermediates:
+        _remove_stale_dumps(options.intermediates, report["delegates"])
     report["warnings"] = [*notes, *compiled.warnings, *concerns.about_program(report, options)]
     result = Result(pte, report, model, exported, options, compiled, test or calibration)
     if request.verify:
@@ -187,6 +188,20 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
     if options.sram_limit is not None and report["ram_bytes"] > options.sram_limit:
         result.failure = f"It needs {report['ram_bytes']:,} bytes of RAM, over the limit of {options.sram_limit:,}."
     return result
+
+
+def _precision(program: Program, options: Options) -> str:
+    if not options.quantize or all(node.op == "call" for node in program.graph.nodes):
+        return "float"
+    return "int8" if options.precision in ("auto", "a8w8") else options.precision
+
+
+def _remove_stale_dumps(folder: Path, delegate_count: int) -> None:
+    """An earlier compile, or an earlier attempt in this one, may have had more delegates."""
+    for path in folder.glob("delegate_*"):
+        dump = re.fullmatch(r"delegate_([0-9]+)(\.tosa|_debug\.json|_debug\.xml)", path.name)
+        if dump and int(dump[1]) >= delegate_count:
+            path.unlink()
 
 
 def _verify(result: Result, data: str, progress: Callable[..., None]) -> None:

@@ -182,16 +182,16 @@ def test_without_delegation_the_stock_runtime_gives_the_models_result(aot, net):
     ("flags", "namespace"),
     [
         ("-d", "cortex_m"),
-        ("", "cortex_m"),
         ("-d --direct-drive", "quantized_decomposed"),
-        ("--direct_drive", "quantized_decomposed"),
-        ("-t vgf", "quantized_decomposed"),
+        ("-d -t vgf", "quantized_decomposed"),
     ],
 )
 def test_cortex_m_operators_are_for_cortex_m_hosts_only(aot, flags, namespace):
     pte = aot(f"-m net.py -q {flags}").pte
     assert {name.split("::")[0] for name in describe_pte(pte).kernels if "quantize_per_t" in name} == {namespace}
     assert (b"COP2" in pte) == (flags == "-d --direct-drive")
+    if namespace != "cortex_m":
+        assert b"cortex_m::" not in aot(f"-m net.py -q {flags.removeprefix('-d')}").pte
 
 
 def test_cortex_m_reads_images_channels_last_unless_told_otherwise(aot):
@@ -204,7 +204,8 @@ def test_cortex_m_reads_images_channels_last_unless_told_otherwise(aot):
 def test_a_vendors_configuration_is_used(aot):
     Path("board").mkdir()
     Path("board/slow.ini").write_text(
-        "[System_Config.Slow]\ncore_clock=1e8\naxi0_port=Sram\naxi1_port=OffChipFlash\nOffChipFlash_clock_scale=0.01\n"
+        "[System_Config.Slow]\ncore_clock=1e8\naxi0_port=Sram\naxi1_port=OffChipFlash\n"
+        "Sram_clock_scale=1\nOffChipFlash_clock_scale=0.01\n"
         "[Memory_Mode.Tight]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\narena_cache_size=256\n"
     )
     done = aot("-m net.py -qd --config board/slow.ini --system_config Slow --memory_mode Tight")
@@ -213,6 +214,9 @@ def test_a_vendors_configuration_is_used(aot):
 
 
 def test_bundle_etrecord_header_and_intermediates(aot, net):
+    Path("dump").mkdir()
+    for earlier in ("delegate_1.tosa", "mine.tosa"):
+        Path("dump", earlier).touch()
     report = aot("-m net.py -qd --io int8 --bundleio --header net.h -i dump --enable_debug_mode json").report
     assert report["pte"] == "net_arm_delegate_ethos-u55-128.bpte"
     assert Path("net_arm_delegate_ethos-u55-128_etrecord.bin").stat().st_size
@@ -223,6 +227,7 @@ def test_bundle_etrecord_header_and_intermediates(aot, net):
     assert f"#define NET_INPUT0_SCALE {given['scale']!r}f" in Path("net.h").read_text()
     assert torch.equal(torch.load("dump/output_ref_0.pt"), case.outputs[0])
     assert torch.equal(torch.export.load("dump/net_exported_program.pt2").module()(net[1])[0], net[0](net[1]))
+    assert sorted(path.name for path in Path("dump").glob("*.tosa")) == ["delegate_0.tosa", "mine.tosa"]
     assert "0 on the CPU" in Path("dump/delegation_info.txt").read_text()
     assert "net.py:10" in next(Path("dump").glob("*_debug.json")).read_text()
 
@@ -246,6 +251,14 @@ def test_a_custom_operator_stays_on_the_cpu_with_its_line(aot):
     assert f"vendor.twice.default at custom.py:4: {done.report['cpu_ops'][0]['reason']}" in done.out
     assert "runtime lacks vendor::twice.out" in done.err
     assert done.report["sqnr_db"] > 30
+
+
+def test_a_layer_of_a_bare_sequential_is_tied_to_the_line_that_adds_it(aot):
+    Path("chain.py").write_text(
+        "import torch\nModelUnderTest = torch.nn.Sequential(torch.nn.Linear(2, 2))\n"
+        "ModelUnderTest.append(torch.nn.Tanh())\nModelInputs = torch.randn(1, 2)"
+    )
+    assert [layer["source"] for layer in aot("-m chain.py -qd").report["layers"]] == ["chain.py:2", "chain.py:3"]
 
 
 def test_each_form_of_a_model_gives_the_same_bytes(aot, net):
@@ -343,14 +356,14 @@ def test_labels_add_top1_accuracy(aot, net):
         ("-m net.py -q", "Without --delegate"),
         ("-m net.py -d", "Without --quantize"),
         ("-m net.py -qd -e --enable_qdq_fusion_pass", "--evaluate has no effect"),
-        ("-m lossy.py -qd --precision a8w8", "Most is lost at aten.sub.Tensor (lossy.py:4)"),
+        ("-m lossy.py -qd --precision a8w8", "Most is lost at aten.log.default (lossy.py:4)"),
         (f"-m {CASES}/boxes_and_scores_concat.py -qd --precision a8w8", "one scale"),
     ],
 )
 def test_warnings(aot, flags, warning):
     torch.save(0 * DATA, "zeros.pt")
     torch.save([DATA[:1]] * 3, "copies.pt")
-    Path("lossy.py").write_text(FORMULA.format("(x.tanh() * 900 + x.sigmoid()) - (900 * x.tanh()).clamp(-999, 999)"))
+    Path("lossy.py").write_text(FORMULA.format("((x.exp() ** 4).flip(1) + 1e-3).log()"))
     done = aot(flags)
     assert done.status == 0 and warning in done.err
 

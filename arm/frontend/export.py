@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from arm.errors import InputError
 from arm.frontend.limits import MAX_OPERATORS
 from arm.frontend.model import Model, blame, tensors_in
+from arm.frontend.sources import add_missing_sources
 
 
 def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list[str]]:
@@ -66,6 +67,7 @@ def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
             exported = torch.export.export(model.module, args, kwargs, strict=strict)
     finally:
         hook.remove()
+    add_missing_sources(exported, model.module)
     for message in (str(warning.message) for warning in caught):
         if "assigned during export" in message and "_flat_weights" not in message:
             notes.append(f"{message.split('. ')[0]}, so it is not kept between calls. Use register_buffer for state.")

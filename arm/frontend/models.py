@@ -25,6 +25,7 @@ from arm.frontend.model import Model, blame
 from arm.frontend.names import IMAGE_SUFFIXES, data_files, is_variable, split_model_name
 from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Signature, arrays_in, check_finite
+from arm.frontend.sources import noting_where_layers_are_added
 
 _SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, or save it with torch.export.save."
 
@@ -162,7 +163,7 @@ def _run_file(path: Path) -> dict[str, Any]:
     spec = importlib.util.spec_from_file_location(name, location, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with _users_code(path):
+    with _users_code(path), noting_where_layers_are_added():
         if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
             raise ValueError("Python cannot read UTF-16: save the file as UTF-8")
         loader.exec_module(module)
@@ -192,7 +193,7 @@ def _pick_model(path: Path, variables: dict[str, Any], name: str) -> tuple[Any, 
     """The variable is a model, or a class or a function that makes one, with or without its inputs."""
     source = _variable(path, variables, name)
     if callable(source) and not isinstance(source, torch.nn.Module | ExportedProgram):
-        with _users_code(path):
+        with _users_code(path), noting_where_layers_are_added():
             source = source()
     return source if isinstance(source, tuple) and len(source) == 2 else (source, variables.get("ModelInputs"))
 
@@ -208,8 +209,10 @@ def _load_saved(path: Path) -> Any:
         raise InputError(f"{path}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
     try:
         if any(name.endswith("archive_format") for name in members):
+            from torch.export.pt2_archive._package import load_pt2  # torch.export.load hides the cause of a failure.
+
             with path.open("rb") as file:
-                return torch.export.pt2_archive._package.load_pt2(file).exported_programs["model"]
+                return load_pt2(file).exported_programs["model"]
         return torch.load(path, map_location="cpu", weights_only=False)
     except (ImportError, AttributeError) as error:
         cause = first_line(error).split(" from '")[0]

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from arm.report.facts import NOT_DELEGATED, Report, place_of
+from arm.report.facts import NOT_DELEGATED, Report, name_of, place_of
 from arm.report.summary import counted, size_text
 
 _BEST_INT8_DB = 48.0
+_UNEXPLAINED_DB = 12.0
 _AMPLE_DB = 30.0  # Above it, more precision seldom changes an answer.
 
 
@@ -42,6 +43,8 @@ def accuracy_mend(report: Report) -> str:
     """Names the layer that loses most, and what to try."""
     if not (found := falls(report["layers"] or [])):
         return ""
+    if min(layer["sqnr_db"] for layer, _ in found) > report["sqnr_db"] + _UNEXPLAINED_DB:
+        return "On the first samples no layer loses that much. Unless later ones are outliers, please report a bug."
     layer, before = found[0]
     text = f"Most is lost at {place_of(layer)}, which takes it from {before:.1f} to {layer['sqnr_db']:.1f} dB."
     if report["precision"] in ("int8", "a8w4"):
@@ -52,10 +55,10 @@ def accuracy_mend(report: Report) -> str:
 
 def _placement(report: Report) -> Iterator[Change]:
     on_cpu = [layer for layer in report["layers"] if layer["runs_on"] == "cpu"]
-    if report["precision"] == "float" and report["target"] not in ("vgf", "TOSA-1.0+FP"):
+    if on_cpu and all(layer["reason"] == NOT_DELEGATED for layer in on_cpu):
+        yield Change(5, "Delegate the model", "Every operator runs on the CPU. Give --quantize and --delegate.")
+    elif on_cpu and report["calibration_samples"] is None and report["target"] not in ("vgf", "TOSA-1.0+FP"):
         yield Change(5, "Quantize the model", f"{report['target']} speeds up integers only. Add --quantize.")
-    elif on_cpu and all(layer["reason"] == NOT_DELEGATED for layer in on_cpu):
-        yield Change(5, "Delegate the model", "Every operator runs on the CPU. Add --delegate.")
     else:
         for (op, reason), count in Counter((layer["op"], layer["reason"]) for layer in on_cpu).items():
             first = next(layer for layer in on_cpu if (layer["op"], layer["reason"]) == (op, reason))
@@ -81,12 +84,13 @@ def _cycles(report: Report) -> Iterator[Change]:
     total = sum(layer["cycles"] for layer in costs)
     for rank, layer in enumerate(costs[:3]):
         share = layer["cycles"] / total
-        moves_data = any(word in layer["op"] for word in ("permute", "cat", "slice", "pad", "added by"))
-        mend = (
-            "It only moves data: keep one layout in the model." if moves_data else "Give it fewer or smaller channels."
-        )
+        mend = "Give it fewer channels, or a smaller input."
+        if any(word in layer["op"] for word in ("permute", "cat", "slice", "pad", "added by")):
+            mend = "It only moves data: keep one layout in the model, and split and join less."
+        elif "linear" in layer["op"] and layer["module"]:
+            mend = f"Give it fewer features, or halve its weights with --module_precision {layer['module']}=a8w4."
         detail = f"It takes {layer['cycles']:,} cycles, {share:.0%} of the NPU's time. {mend}"
-        yield Change(share / (1 + rank), f"Make {layer['module'] or layer['op']} cheaper", detail, layer)
+        yield Change(share / (1 + rank), f"Make {name_of(layer)} cheaper", detail, layer)
 
 
 def _memory(report: Report) -> Iterator[Change]:
@@ -96,14 +100,14 @@ def _memory(report: Report) -> Iterator[Change]:
         flag = "--io int16" if report["precision"] == "a16w8" else "--io int8"
         detail = (
             f"The float inputs and outputs take {size_text(sum(floats))} of RAM, and the CPU converts each element. "
-            f"With {flag} they and their conversions go."
+            f"With {flag} both go."
         )
         yield Change(min(sum(floats) / ram, 1), "Pass integers in and out", detail)
     if memory and report["scratch_bytes"]:
         sizes, peak = sorted(step["bytes"] for step in memory["timeline"]), memory["timeline"][memory["peak"]]
         usual = sizes[len(sizes) // 2]
         detail = (
-            f"{size_text(peak['bytes'])} is in use at {peak['module'] or peak['op']}, where half of the steps need "
+            f"{size_text(peak['bytes'])} is in use at {name_of(peak)}, where half of the steps need "
             f"{size_text(usual)} or less. Shrink its tensors, or trade cycles for RAM with --sram_limit."
         )
         yield Change((peak["bytes"] - usual) / ram / 2, "Lower the peak in RAM", detail, peak)

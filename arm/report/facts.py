@@ -12,7 +12,7 @@ from arm.runtime.needs import ETHOS_U, needs
 
 Report = dict[str, Any]
 VERSION = 1
-NOT_DELEGATED = "it is not delegated"
+NOT_DELEGATED = "delegation is off"
 _FILLED_LATER = (
     *("model", "target", "pte", "precision", "calibration_samples", "delegated_ops"),
     *("sqnr_db", "output_sqnr_db", "checked_on", "checked_samples"),
@@ -60,7 +60,12 @@ def source_of(origin: Origin) -> str | None:
 def place_of(layer: Report) -> str:
     """How a sentence names a layer."""
     details = ", ".join(filter(None, (layer["module"] and layer["op"], layer["source"])))
-    return f"{layer['module'] or layer['op']} ({details})" if details else layer["op"]
+    return f"{name_of(layer)} ({details})" if details else layer["op"]
+
+
+def name_of(layer: Report) -> str:
+    name = layer["module"] or layer["op"]
+    return f"layer {name}" if name[0].isdecimal() else name
 
 
 def _tensor_facts(value: Value) -> Report:

@@ -59,26 +59,32 @@ def _named(origin: Origin) -> Report:
 
 
 def _origin(node: Node) -> Origin:
-    return node.origin if node.origin.op else Origin(node.op)
+    return Origin(node.op) if node.op in ("quantize", "dequantize", "delegate") else node.origin
 
 
 def _moments(graph: Graph) -> Iterator[_Moment]:
-    for (node,), outside in _alive(graph, [[node] for node in graph.nodes]):
-        held = sum(value.nbytes for value in outside)
+    """A delegate has a buffer of its own, so the one for the tensors outside counts in full while it runs."""
+    steps = list(_alive(graph, [[node] for node in graph.nodes]))
+    outside = max((values for _, values in steps), key=_bytes, default=[])
+    for (node,), alive in steps:
         delegate = node.attrs.get("delegate")
         if not delegate or not delegate.graph or not delegate.graph.nodes:
-            yield _origin(node), held, outside
+            yield _origin(node), _bytes(alive), alive
             continue
         # The steps of one layer are fused, so only the tensors between layers take room.
         groups = [list(nodes) for _, nodes in groupby(delegate.graph.nodes, lambda inner: inner.origin)]
         inside = [(nodes[0].origin, values) for nodes, values in _alive(delegate.graph, groups)]
         if any(cost.ram_bytes for cost in delegate.layers):
-            by_origin = dict(sorted(inside, key=lambda pair: sum(value.nbytes for value in pair[1])))
+            by_origin = dict(sorted(inside, key=lambda pair: _bytes(pair[1])))
             for cost in delegate.layers:
-                yield cost.origin, held + cost.ram_bytes, outside + by_origin.get(cost.origin, [])
+                yield cost.origin, _bytes(outside) + cost.ram_bytes, outside + by_origin.get(cost.origin, [])
         else:
             for origin, values in inside:
-                yield origin, held + sum(value.nbytes for value in values), outside + values
+                yield origin, _bytes(outside + values), outside + values
+
+
+def _bytes(values: list[Value]) -> int:
+    return sum(value.nbytes for value in values)
 
 
 def _alive(graph: Graph, groups: list[list[Node]]) -> Iterator[tuple[list[Node], list[Value]]]:

@@ -10,6 +10,8 @@ from arm.report.advice import falls
 from arm.report.facts import Report
 from arm.report.summary import counted, size_text, summary_rows, tensor_text
 
+_SHOWN_COLUMNS = 80
+
 
 def page(report: Report) -> str:
     environment = jinja2.Environment(
@@ -39,4 +41,5 @@ def _source_text(source: str) -> str:
     if not file.lower().endswith(".py") or not line.isdecimal():
         return ""
     linecache.checkcache(file)
-    return linecache.getline(file, int(line)).strip()[:120]
+    text = linecache.getline(file, int(line)).strip()
+    return text if len(text) <= _SHOWN_COLUMNS else f"{text[: _SHOWN_COLUMNS - 3]}..."
