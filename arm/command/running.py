@@ -28,7 +28,7 @@ from arm.graph.program import Program
 from arm.pte.bundle import is_bundle, read_bundle
 from arm.pte.read import read_pte
 from arm.pte.tensors import inputs_of
-from arm.report.accuracy import Accuracy
+from arm.report.accuracy import EXACT_DB, Accuracy
 from arm.report.facts import Report, program_facts
 from arm.runtime.needs import needs
 from arm.target import TARGETS
@@ -77,7 +77,8 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
         for case, outputs in zip(cases, run.outputs, strict=True):
             accuracy.add(decode_outputs(program, case.outputs), decode_outputs(program, outputs), None)
         report |= accuracy.facts()
-        floor = BUNDLE_MIN_SQNR_DB if args.min_sqnr is None else args.min_sqnr
+        is_exact = (target or "").startswith("ethos-u") and not report["cpu_ops"]  # All of it is integer arithmetic.
+        floor = (EXACT_DB if is_exact else BUNDLE_MIN_SQNR_DB) if args.min_sqnr is None else args.min_sqnr
         if accuracy.sqnr_db < floor:
             failure = f"The outputs differ from the bundled ones: {accuracy.sqnr_db:.1f} dB is below {floor:g} dB."
     _write(args, run, report)
