@@ -1,6 +1,7 @@
 """The JSON report. docs/commands.md describes each key."""
 
 import os
+import re
 from typing import Any
 
 from arm.engines.host import all_nodes, delegates
@@ -54,7 +55,8 @@ def program_facts(program: Program, pte: bytes) -> Report:
 
 def source_of(origin: Origin) -> str | None:
     """Relative to the current folder where it is inside it, so that a report is the same on every machine."""
-    return origin.source.removeprefix(os.path.join(os.getcwd(), "")) or None
+    source = re.sub(r"^.*\.runfiles/[^/]+/(root/)?", "", origin.source)  # Bazel's copy of a library.
+    return source.removeprefix(os.path.join(os.getcwd(), "")) or None
 
 
 def place_of(layer: Report) -> str:
