@@ -16,7 +16,7 @@ def scale(values: np.ndarray, multiplier: Numbers, shift: Numbers, rounding: int
     """
     if rounding > NATURAL:
         raise SimulationError(f"there is no rounding mode {rounding}")
-    if not np.any(shift) and np.all(multiplier == 1):
+    if isinstance(multiplier, int) and isinstance(shift, int) and multiplier == 1 << shift and shift <= first_shift:
         return values.astype(np.int64, copy=False)
     # A 40-bit sum times a 32-bit multiplier can need Python's integers.
     largest = magnitude(values) * int(np.max(multiplier)) + (1 << int(np.max(shift)))
