@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from arm.backends import ethos_u, vgf
-from arm.backends.vela_hazards import without_hazards
 from arm.errors import InputError
 from arm.graph.ir import Graph, Node
 from arm.graph.program import Delegate
@@ -21,7 +20,7 @@ def compile_partition(graph: Graph, options: Options, name: str, ram_limit: int 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     if target.is_ethos_u:
-        graph = without_hazards(graph, target)
+        graph = ethos_u.prepared(graph, target)
     elif target.family is Family.VGF:
         graph = vgf.with_distinct_outputs(graph)
     tosa, nodes = serialize_with_nodes(graph, options.debug_mode == "tosa")

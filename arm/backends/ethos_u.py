@@ -8,19 +8,26 @@ from arm.backends import vela
 from arm.backends.ethos_u_payload import Payload, Port, pack
 from arm.backends.vela_config import load_config
 from arm.backends.vela_hazards import without_hazards
+from arm.backends.vela_tuning import tuned
 from arm.errors import Unsupported
 from arm.graph.ir import Graph, Node, Origin
 from arm.graph.program import Delegate, LayerCost
 from arm.options import Options
+from arm.target import Target
 from arm.tosa.serialize import serialize_with_nodes
 
 BACKEND = "EthosUBackend"
 _SCRATCH_REGION, _DIRECT_INPUT_REGION = 1, 3
 
 
+def prepared(graph: Graph, target: Target) -> Graph:
+    """The same computation, in the form that Vela compiles best and rightly."""
+    return without_hazards(tuned(graph, target), target)
+
+
 def estimate(graph: Graph, options: Options) -> Delegate:
     """Compiles without writing a file, to compare the cycles and RAM of two forms of a graph."""
-    graph = without_hazards(graph, options.target)
+    graph = prepared(graph, options.target)
     return compile_tosa(graph, *serialize_with_nodes(graph), options)
 
 

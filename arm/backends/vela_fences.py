@@ -4,27 +4,21 @@ It loses track of the slice, the concat or the activation that it fused, and the
 The cure is a fence between the two: an operator that changes nothing. The result stays the same bit for bit.
 """
 
-import copy
 import math
 from typing import Any
 
 import torch
 
-from arm.graph.ir import Graph, Node, Origin, Shape, Value
+from arm.backends.vela_editor import Editor, filled
+from arm.graph.ir import Graph, Node, Value
 
 _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _WINDOWS = ("conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d")
-_RESHAPES = ("reshape", "identity")
 
 
 def with_fences(graph: Graph) -> Graph:
     """The last step before Vela, as any other would remove them. The given graph is not changed."""
-    fencer = _Fencer()
-    for node in graph.nodes:
-        fencer.add(node)
-    if len(fencer.nodes) == len(graph.nodes):
-        return graph
-    return Graph(graph.inputs, fencer.nodes, graph.outputs).pruned()
+    return _Fencer(graph).run()
 
 
 def _is_split(node: Node | None) -> bool:
@@ -37,14 +31,12 @@ def _has_batch(x: Value) -> bool:
     return math.prod(x.shape[:-3]) > 1
 
 
-class _Fencer:
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._makers: dict[Value, Node] = {}
-        self._origin = Origin()
+class _Fencer(Editor):
+    def run(self) -> Graph:
+        return self._edited(self._add)
 
-    def add(self, node: Node) -> None:
-        self._origin, inputs = node.origin, node.inputs
+    def _add(self, node: Node) -> None:
+        inputs = node.inputs
         if _is_split(node):
             inputs = tuple(map(self._unsliced, inputs))
         elif node.op in ("concat", "pad"):
@@ -63,12 +55,6 @@ class _Fencer:
         else:
             self._append(node, inputs=inputs)
 
-    def _source(self, x: Value, *through: str) -> Node | None:
-        """Vela drops reshapes before it fuses."""
-        while (maker := self._makers.get(x)) and maker.op in (*_RESHAPES, *through):
-            x = maker.inputs[0]
-        return maker
-
     def _is_seen_in_another_shape(self, x: Value) -> bool:
         return self._source(x) is not self._makers.get(x) or _is_split(self._source(x, "rescale"))
 
@@ -86,8 +72,7 @@ class _Fencer:
             return self._activation("clamp", x, x.dtype, min=torch.iinfo(x.dtype).min, max=torch.iinfo(x.dtype).max)
         if x.dtype not in (torch.bool, torch.int32):
             return x
-        zero = Value.constant(torch.zeros((1,) * x.rank, dtype=x.dtype))
-        return self._emit("logical_or" if x.dtype == torch.bool else "sub", x, zero)
+        return self._emit("logical_or" if x.dtype == torch.bool else "sub", x, filled(x, 0))
 
     def _activation(self, op: str, x: Value, dtype: torch.dtype, **attrs: Any) -> Value:
         """Without a batch. Vela would fold the batch away, and force that shape on the operator before."""
@@ -95,19 +80,3 @@ class _Fencer:
             return self._emit(op, x, dtype=dtype, **attrs)
         rows = self._emit("reshape", x, shape=(math.prod(x.shape[:-2]), *x.shape[-2:]))
         return self._emit("reshape", self._emit(op, rows, dtype=dtype, **attrs), shape=x.shape)
-
-    def _emit(
-        self, op: str, *inputs: Value, shape: Shape | None = None, dtype: torch.dtype | None = None, **attrs: Any
-    ) -> Value:
-        output = Value(inputs[0].shape if shape is None else shape, dtype or inputs[0].dtype)
-        self._append(Node(op, inputs, (output,), attrs, self._origin))
-        return output
-
-    def _replace(self, node: Node, x: Value) -> None:
-        self._append(node, op="reshape", inputs=(x,), attrs={})
-
-    def _append(self, node: Node, **changes: Any) -> None:
-        node = copy.copy(node)  # A new Node would take over the outputs from the caller's.
-        vars(node).update(changes)
-        self.nodes.append(node)
-        self._makers.update(dict.fromkeys(node.outputs, node))

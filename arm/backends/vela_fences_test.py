@@ -83,4 +83,4 @@ def test_a_plain_graph_gets_no_fence():
     x = sketch.conv(sliced(sketch, (1, 8, 8, 8), (0, 1, 1, 0), (1, 4, 4, 8)), 8)
     sketch.op("concat", clamped(sketch, x), sketch.input(x.shape), axis=3)
     graph = sketch.graph()
-    assert with_fences(graph) is graph
+    assert [node.outputs for node in with_fences(graph).nodes] == [node.outputs for node in graph.nodes]

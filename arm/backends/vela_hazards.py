@@ -1,13 +1,13 @@
 """Valid TOSA that Vela 5.1 compiles to wrong commands, or crashes on, and the equivalent graph that it gets right."""
 
-import copy
 from fractions import Fraction
 
 import torch
 
+from arm.backends.vela_editor import Editor, filled
 from arm.backends.vela_fences import with_fences
 from arm.errors import Unsupported
-from arm.graph.ir import Graph, Node, Value
+from arm.graph.ir import Graph, Node
 from arm.target import Target
 
 _CONVS = ("conv2d", "depthwise_conv2d", "conv3d", "transpose_conv2d")
@@ -17,21 +17,21 @@ _INT16_HEADROOM = 1 << 14  # The fixed scale of one operand when a U55 adds int1
 
 def without_hazards(graph: Graph, target: Target) -> Graph:
     """Raises `Unsupported` where there is no such graph. The given one is not changed."""
-    makers: dict[Value, Node] = {}  # Vela drops reshapes before it fuses, so look through them.
-    nodes: list[Node] = []
-    for node in graph.nodes:
+    return with_fences(_Mender(graph).run(target))
+
+
+class _Mender(Editor):
+    def run(self, target: Target) -> Graph:
+        return self._edited(lambda node: self._add(node, target))
+
+    def _add(self, node: Node, target: Target) -> None:
         _refuse(node, target)
-        sources = [makers.get(value) for value in node.inputs]
-        if sources and sources[0] and _fuses_wrongly(sources[0], node, target):
-            nodes.append(_barrier(node))
-            node = _with_inputs(node, nodes[-1].output, *node.inputs[1:])
+        sources, (x, *others) = [self._source(value) for value in node.inputs], node.inputs
+        if sources[0] and _fuses_wrongly(sources[0], node, target):
+            x = self._unclamped(x)  # No scale or padding is fused across it.
         elif target.is_u55_like and _scales_wrongly(node, sources):
-            nodes.append(_times_one(node))
-            node = _with_inputs(node, nodes[-1].output, *node.inputs[1:])
-        nodes.append(node)
-        maker = sources[0] if node.op in ("reshape", "identity") else node
-        makers.update({value: maker for value in node.outputs if maker})
-    return with_fences(graph if len(nodes) == len(graph.nodes) else Graph(graph.inputs, nodes, graph.outputs))
+            x = self._emit("mul", x, filled(x, 1))
+        self._append(node, inputs=(x, *others))
 
 
 def _refuse(node: Node, target: Target) -> None:
@@ -75,22 +75,3 @@ def _scales_wrongly(node: Node, sources: list[Node | None]) -> bool:
     if node.op not in ("add", "sub") or len(set(whole)) < 2:
         return False
     return max(whole) != _INT16_HEADROOM or any(s and s.inputs[0].dtype != torch.int16 for s in sources)
-
-
-def _barrier(node: Node) -> Node:
-    """A clamp of the node's first input that changes nothing. No scale or padding is fused across it."""
-    x = node.inputs[0]
-    limits = {"min": torch.iinfo(x.dtype).min, "max": torch.iinfo(x.dtype).max}
-    return Node("clamp", (x,), (Value(x.shape, x.dtype, x.quant),), limits, node.origin)
-
-
-def _times_one(node: Node) -> Node:
-    x = node.inputs[0]
-    one = Value.constant(torch.ones((1,) * x.rank, dtype=x.dtype))
-    return Node("mul", (x, one), (Value(x.shape, x.dtype),), {}, node.origin)
-
-
-def _with_inputs(node: Node, *inputs: Value) -> Node:
-    changed = copy.copy(node)  # A new Node would take over the outputs from the caller's.
-    changed.inputs = inputs
-    return changed
