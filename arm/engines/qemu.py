@@ -8,7 +8,7 @@ from arm.installed import find_program
 from arm.pte.tensors import from_bytes, to_bytes
 from arm.runtime import embed, firmware
 from arm.runtime.link import WHOLE_STEP, converse
-from arm.runtime.needs import Step, needs
+from arm.runtime.needs import Needs, Step, needs
 from arm.target import Family
 
 _NPU_HOST = "cortex-m55"
@@ -20,14 +20,17 @@ def available() -> bool:
 
 
 def refusal(job: Job) -> str | None:
-    if needs(job.pte).npu_config >> 28 == _U85:
+    found = needs(job.pte)
+    if found.npu_config >> 28 == _U85:
         return "the simulator that stands in for the NPU has no Ethos-U85"
+    if not firmware.has_room(core := _core(job, found), len(job.pte), found.arena_bytes + found.fast_scratch_bytes):
+        return f"the file and its arena do not fit in the memory of QEMU's board for {core}"
     return embed.refusal(job.pte)
 
 
 def run(job: Job) -> Run:
     found, graph = needs(job.pte), job.program.graph
-    core = job.target.name if job.target and job.target.family is Family.CORTEX_M else found.core or _NPU_HOST
+    core = _core(job, found)
     calls = [[to_bytes(tensor, value) for tensor, value in zip(call, graph.inputs)] for call in job.calls]
     with tempfile.TemporaryDirectory() as folder:
         elf = job.firmware or Path(folder, "firmware.elf")
@@ -38,6 +41,10 @@ def run(job: Job) -> Run:
     outputs = [list(map(from_bytes, call, graph.outputs)) for call in transcript.outputs[: len(calls)]]
     instructions = transcript.ticks[0] if calls else None
     return Run(outputs, instructions, job.firmware, _named(transcript.layers, found.steps))
+
+
+def _core(job: Job, found: Needs) -> str:
+    return job.target.name if job.target and job.target.family is Family.CORTEX_M else found.core or _NPU_HOST
 
 
 def _named(layers: list[tuple[int, int, int]], steps: list[Step]) -> list[tuple[str, int]]:

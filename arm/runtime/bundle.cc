@@ -30,6 +30,19 @@ bool is_close(const Tensor& got, const Tensor& expected, float rtol, float atol)
   return true;
 }
 
+// Our bundles end in "CRC1" and the CRC-32 of their program. It catches damage that these tests' outputs do not show.
+bool matches_checksum(const arm_aot_model& model) {
+  const uint8_t* trailer = static_cast<const uint8_t*>(model.config.file) + model.config.file_size - 8;
+  if (__builtin_memcmp(trailer, "CRC1", 4)) return true;
+  uint32_t crc = ~0u;
+  for (uint32_t i = 0; i < model.internal.program_size; ++i) {
+    crc ^= model.internal.program[i];
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (0xEDB88320 & -(crc & 1));
+  }
+  crc = ~crc;
+  return !__builtin_memcmp(trailer + 4, &crc, 4);
+}
+
 void run_test(arm_aot_model& model, FlatBuffer& file, uint32_t test, float rtol, float atol) {
   const uint32_t inputs = file.child(test, schema::Case::kInputs), outputs = file.child(test, schema::Case::kExpected);
   file.require(file.length(inputs) == model.input_count && file.length(outputs) == model.output_count);
@@ -51,6 +64,7 @@ void run_test(arm_aot_model& model, FlatBuffer& file, uint32_t test, float rtol,
 arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol) {
   if (!model->test_count || arm_aot_reset(model)) return ARM_AOT_BAD_ARGUMENT;
   arm_aot::FlatBuffer file(static_cast<const uint8_t*>(model->config.file), model->config.file_size);
+  file.require(arm_aot::matches_checksum(*model), ARM_AOT_SELF_TEST_FAILED);
   for (uint32_t i = 0; i < model->test_count && !file.status; ++i) {
     arm_aot::run_test(*model, file, file.table_in(model->internal.tests, i), rtol, atol);
   }

@@ -27,6 +27,7 @@ class Core:
 
 
 _M4_BOARD, _M55_BOARD = "mps2-an386", "mps3-an547"
+_CONSTANTS_BYTES = 8192
 CORES = {
     "cortex-m0": Core("-mcpu=cortex-m0", _M4_BOARD),
     "cortex-m0plus": Core("-mcpu=cortex-m0plus", _M4_BOARD),
@@ -58,6 +59,13 @@ def build(file: bytes, core: str, elf: Path) -> None:
         source.write_text(embedded(file))
         library = LIBRARY if needs(program_of(file)).core else _WITHOUT_CORTEX_M
         link(core, [*library, *RUNNER, *QEMU_BOARD], elf, source)
+
+
+def has_room(core: str, file_bytes: int, arena_bytes: int) -> bool:
+    """By the board's linker script, less a little for the runtime's own constants."""
+    if CORES[core].board == _M4_BOARD:
+        return file_bytes + arena_bytes <= (16 << 20) - _CONSTANTS_BYTES
+    return file_bytes <= (256 << 20) - _CONSTANTS_BYTES and arena_bytes <= 512 << 20
 
 
 def link(core: str, patterns: Iterable[str], elf: Path, *more: Path | str) -> None:

@@ -1,13 +1,21 @@
 """The firmware on QEMU, and its size."""
 
+import itertools
+import os
 import subprocess
+from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
 
+import arm
 from arm.engines import qemu
+from arm.engines.host import encode_inputs, graph_executor
 from arm.engines.job import Job
 from arm.errors import CheckError, InputError
+from arm.graph.ir import Graph, Value
+from arm.graph.program import Program
 from arm.pte.bundle import Case, write_bundle
 from arm.pte.execute import Executor
 from arm.pte.header import write_header
@@ -18,8 +26,11 @@ from arm.runtime.needs import needs
 from arm.runtime.testing import TESTDATA, calls_for, chain, edges, expected, written
 from arm.simulator.run import run_payload
 from arm.target import TARGETS
+from arm.tosa import reference
 
 U55, M55, M4 = "ethos-u55-128", "cortex-m55", "cortex-m4"
+NO_NPU = "ethos_u/simulated/settable_npu.cc"
+ZOO = Path(__file__).parents[2] / "tests/models/zoo"
 
 
 def assert_runs(program, target, calls=None):
@@ -116,14 +127,35 @@ def test_the_runner_with_every_kernel_reads_a_file(tmp_path):
     assert by_hand(M55, elf, "-append", tmp_path / "absent.pte")[0] == 2
 
 
-def test_a_c_program_needs_only_the_generated_header_and_links_only_its_kernels(tmp_path):
-    file, elf = written(chain(M55), M55), tmp_path / "example.elf"
-    (tmp_path / "model.h").write_text(write_header(file, "model"))
+STACK_PROBE = """
+#define arm_aot_main example
+#include "arm/runtime/example.c"
+#undef arm_aot_main
+#include "arm/runtime/boards/board.h"
+
+int arm_aot_main(void) {
+  volatile uint32_t* const top = __builtin_frame_address(0);
+  int words = 8192;
+  for (int i = 16; i <= words; ++i) top[-i] = 0xA5A5A5A5;
+  const int status = example();
+  while (top[-words] == 0xA5A5A5A5) --words;
+  while (words--) arm_aot_board_print("#");
+  return status;
+}
+"""
+
+
+def test_a_c_program_needs_only_the_generated_header_its_own_kernels_and_a_small_stack(tmp_path):
+    elf = tmp_path / "example.elf"
+    (tmp_path / "model.h").write_text(write_header(compiled("ds_cnn", M55).pte, "model"))
+    (tmp_path / "main.c").write_text(STACK_PROBE)
     compiler = [firmware.tool(firmware.CROSS_COMPILER, ""), *firmware.CORES[M55].flags.split(), "-ffreestanding"]
     flags = ["-xc", "-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{tmp_path}", f"-I{firmware.RUNTIME.parent.parent}"]
-    firmware.run_tool([*compiler, *flags, "-c", firmware.RUNTIME / "example.c", "-o", tmp_path / "example.o"])
-    firmware.link(M55, [*firmware.LIBRARY, *firmware.QEMU_BOARD], elf, tmp_path / "example.o")
-    assert by_hand(M55, elf)[0] == 0
+    firmware.run_tool([*compiler, *flags, "-c", tmp_path / "main.c", "-o", tmp_path / "main.o"])
+    firmware.link(M55, [*firmware.LIBRARY, *firmware.QEMU_BOARD], elf, tmp_path / "main.o")
+    status, console = by_hand(M55, elf)
+    print(f"\n{M55}, ds_cnn, stack: {(stack := 4 * console.count('#'))} bytes")
+    assert status == 0 and 200 < stack <= 3000
     assert b"arm_aot_cortex_m" in elf.read_bytes()
     assert not [name for name in (b"arm_aot_ethos_u", b"arm_aot_embedding", b"self_test") if name in elf.read_bytes()]
 
@@ -131,7 +163,9 @@ def test_a_c_program_needs_only_the_generated_header_and_links_only_its_kernels(
 def code_bytes(core, symbols, folder):
     """Code and constants of the C API with these kernels, and of all that they take from memory.cc and libgcc."""
     kept = [f"-Wl,-u,{symbol}" for symbol in ("arm_aot_input", "arm_aot_output", "arm_aot_run", *symbols)]
-    firmware.link(core, [*firmware.LIBRARY, "boards/memory.cc"], folder / "size.elf", "-Wl,-e,arm_aot_load", *kept)
+    firmware.link(
+        core, [*firmware.LIBRARY, "boards/memory.cc", NO_NPU], folder / "size.elf", "-Wl,-e,arm_aot_load", *kept
+    )
     table = firmware.run_tool([firmware.tool("arm-none-eabi-size", ""), folder / "size.elf"])
     code, data, zeros = map(int, table.splitlines()[1].split()[:3])
     assert (data, zeros) == (0, 0) or "arm_aot_ethos_u" in symbols, "all of the runtime's RAM is in the arena"
@@ -144,7 +178,47 @@ def test_size_without_kernels(core, tmp_path):
     assert 2000 < size <= 6000
 
 
+def test_size_with_the_ethos_u_delegate(tmp_path):
+    sizes = {io: code_bytes(M55, needs(compiled("ds_cnn", U55, io).pte).symbols, tmp_path) for io in ("int8", "float")}
+    print(f"\n{U55}, by the type of the input and output: {sizes} bytes")
+    assert max(sizes.values()) <= 8000
+
+
+def test_size_with_the_kernels_of_ds_cnn(tmp_path):
+    sizes = {io: code_bytes(M55, needs(compiled("ds_cnn", M55, io).pte).symbols, tmp_path) for io in ("int8", "float")}
+    print(f"\n{M55}, ds_cnn, by the type of its input and output: {sizes} bytes")
+    assert max(sizes.values()) <= 16000
+
+
+@cache
+def compiled(model, target, io="int8"):
+    return arm.compile(ZOO / f"{model}.py", target=target, io=io, precision="a8w8", verify=False)
+
+
+def zoo_runs():
+    if os.environ.get("ARM_AOT_WHOLE_ZOO"):
+        return itertools.product(sorted(path.stem for path in ZOO.glob("*.py")), (M55, M4))
+    on_cores = itertools.product(("autoencoder", "ds_cnn", "mobilenet_v1_025", "resnet8"), (M55, M4))
+    return [*on_cores, *itertools.product(("ds_cnn", "mobilenet_v1_025"), (U55, "ethos-u65-256"))]
+
+
+@pytest.mark.skipif(not reference.available(), reason="needs the TOSA reference model")
+@pytest.mark.parametrize(("model", "target"), list(zoo_runs()))
+def test_a_model_gives_the_bytes_of_the_reference_model(model, target):
+    result = compiled(model, target)
+    calls = [encode_inputs(result.program, next(iter(result.samples)))]
+    run = qemu.run(Job(result.pte, result.program, calls, TARGETS[target]))
+    print(f"\n{model} on {target}: {run.instructions} instructions")
+    wanted = graph_executor(result.program, reference.run).run(calls[0])
+    torch.testing.assert_close(run.outputs[0], wanted, rtol=0, atol=0)
+    assert len(wanted[0].unique()) > 1
+
+
 def test_the_engine_says_why_it_cannot_run_a_program():
     program = chain("ethos-u85-256")
     assert "Ethos-U85" in qemu.refusal(Job(written(program), program, []))
+    wide = Value((17 << 20,), torch.int8)
+    large = Program(Graph([wide], [], [wide]))
+    assert "do not fit" in qemu.refusal(Job(written(large), large, [], TARGETS[M4]))
+    assert qemu.refusal(Job(written(large), large, [], TARGETS[M55])) is None
     assert qemu.refusal(Job(written(chain(U55)), chain(U55), [])) is None

@@ -121,7 +121,7 @@ uint32_t fast_scratch_size(Program& program, uint32_t specs) {
 // Writes back and drops the data cache's lines, so that the CPU and the NPU see the same memory. The driver's own
 // hooks for this do nothing unless the firmware fills them in.
 void sync_cache([[maybe_unused]] const void* data, [[maybe_unused]] size_t size) {
-#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M' && !defined(ARM_AOT_DRIVER_SYNCS_CACHE)
   const uint32_t control = *reinterpret_cast<volatile uint32_t*>(0xE000ED14);  // CCR
   asm volatile("dsb" ::: "memory");
   if (!(control & 1u << 16)) return;
