@@ -10,14 +10,15 @@ import torch
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.export.graph_signature import OutputKind, TensorArgument
 from torch.utils._pytree import tree_leaves, tree_map_only, tree_unflatten
 
+from arm.compat.samples import arguments
 from arm.graph.ir import Graph, Node, Operand, Value
 from arm.graph.program import Program
 from arm.pte import kernels
 from arm.pte.execute import run_on_memory
-from arm.pte.tensors import dim_order, inputs_of, quantize_arguments, table_of, value_of
+from arm.pte.tensors import dim_order, inputs_of, outputs_of, quantize_arguments, table_of, value_of
 from arm.pte.write import compile_specs
 from arm.tosa import builtin
 from arm.tosa.serialize import deserialize, serialize
@@ -53,10 +54,27 @@ def to_exported(program: Program, original: ExportedProgram) -> ExportedProgram:
         return tree_unflatten(filled, original.call_spec.out_spec)
 
     module.forward = forward
-    examples = iter(map(_empty, inputs_of(program)))
-    specs = (spec for spec in original.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT)
-    flat = [next(examples) if isinstance(spec.arg, TensorArgument) else spec.arg.value for spec in specs]
-    return torch.export.export(module, *tree_unflatten(flat, original.call_spec.in_spec), strict=False)
+    return torch.export.export(module, *arguments(original, map(_empty, inputs_of(program))), strict=False)
+
+
+def with_real_edges(program: Program) -> Program:
+    """Takes and gives floats in the place of quantized integers."""
+    graph = program.graph
+    real = {
+        value: Value(value.shape, torch.float32, dim_order=value.dim_order)
+        for value in inputs_of(program)
+        if value.quant
+    }
+    first = [Node("quantize", (source,), (value,)) for value, source in real.items()]
+    last = {
+        value: Node("dequantize", (value,), (Value(value.shape, torch.float32, dim_order=value.dim_order),))
+        for value in outputs_of(program)
+        if value.quant
+    }
+    inputs = [real.get(value, value) for value in graph.inputs]
+    outputs = [last[value].output if value in last else value for value in outputs_of(program)]
+    outputs += graph.outputs[len(outputs) :]
+    return Program(Graph(inputs, [*first, *graph.nodes, *last.values()], outputs), program.states)
 
 
 class _Interpreter(torch.nn.Module):

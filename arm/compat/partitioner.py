@@ -1,18 +1,27 @@
 """Partitioners for exir's `to_edge_transform_and_lower`. They run our compiler before exir decomposes the model."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from executorch.exir.backend.partitioner import Partitioner, PartitionResult
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompileSpec, VgfCompileSpec
-from arm.compat.exported import to_exported
+from arm.compat.exported import to_exported, with_real_edges
+from arm.compat.samples import arguments, input_quantizers, spanning_samples
 from arm.compiler import compile_program
+from arm.engines.host import graph_executor
 from arm.errors import InputError
 from arm.frontend.export import is_quantized
+from arm.graph.program import Program
+from arm.options import DEFAULT_MIN_SQNR_DB
+from arm.report.accuracy import Accuracy
+from arm.tosa import builtin
 
 
 class TOSAPartitioner(Partitioner):
@@ -33,13 +42,19 @@ class TOSAPartitioner(Partitioner):
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
         options = self.compile_spec.options
         options = replace(options, quantize=options.target.integers and is_quantized(exported_program))
+        if options.quantize and any(node and torch.uint8 in node.args for node in input_quantizers(exported_program)):
+            options = replace(options, io="uint8")  # Or the edges are int8, which QuantizeInputs would lay bare.
         if not options.quantize and not options.target.floats:
             warnings.warn(f"The model is not quantized, so {options.target.name} can run no float layer.", stacklevel=4)
-        compiled = compile_program(exported_program, options, [])
+        samples = spanning_samples(exported_program)
+        compiled = compile_program(exported_program, options, samples)
+        program = with_real_edges(compiled.program)
         for message in compiled.warnings:
             warnings.warn(message, stacklevel=4)
+        if (db := _sqnr_db(program, exported_program, samples)) < DEFAULT_MIN_SQNR_DB:
+            warnings.warn(f"The lowered program is far from the model that it was given: {db:.1f} dB.", stacklevel=4)
         self._has_compiled = True
-        return to_exported(compiled.program, exported_program)
+        return to_exported(program, exported_program)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         """The delegates are in place by now, so nothing is tagged."""
@@ -58,3 +73,14 @@ class EthosUPartitioner(TOSAPartitioner):
 
 class VgfPartitioner(TOSAPartitioner):
     _spec_type = VgfCompileSpec
+
+
+@torch.no_grad()
+def _sqnr_db(program: Program, exported: ExportedProgram, samples: Sequence[Sequence[torch.Tensor]]) -> float:
+    model, executor = copy.deepcopy(exported.module()), graph_executor(program, builtin.run)
+    accuracy = Accuracy("calibration")
+    for sample in samples:
+        args, kwargs = arguments(exported, (tensor.clone() for tensor in sample))
+        expected = [leaf for leaf in tree_leaves(model(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
+        accuracy.add(expected, executor.run(sample), None)
+    return accuracy.sqnr_db

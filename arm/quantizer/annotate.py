@@ -110,7 +110,7 @@ def _is_fused_with_user(node: Node, configs: Mapping[Node, QuantizationConfig | 
 
 
 def _parameters(node: Any, config: QuantizationConfig, static: set[Node], has_scale: bool) -> dict[Node, Any]:
-    source, weight, bias, *rest = (*node.args, None)
+    source, weight, bias, *rest = [*node.args, None]
     if (spec := config.weight) is None:
         return {}
     per_channel = spec.qscheme in (torch.per_channel_symmetric, torch.per_channel_affine)

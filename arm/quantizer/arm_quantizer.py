@@ -89,6 +89,9 @@ class TOSAQuantizer(Quantizer):
 
     def annotate(self, model: GraphModule) -> GraphModule:
         configs = {node: node.meta.pop(_CONFIG, self.global_config) for node in model.graph.nodes}
+        for node, config in configs.items():
+            if config is None and node.op == "call_function":  # Between quantized neighbours, nothing else shows it.
+                node.meta["custom"] = node.meta.get("custom", {}) | {"arm_float": True}
         annotate(model, configs, self.io_config)
         return model
 

@@ -23,6 +23,10 @@ class QuantizationConfig:
     label: str | None = None
 
 
+class _PerChannelFakeQuantize(pt2e.FakeQuantize):
+    """PT2E passes a spec's axis only to a class with such a name, and a transposed convolution's axis is not 0."""
+
+
 def get_symmetric_quantization_config(
     is_per_channel: bool = True,
     is_qat: bool = False,
@@ -35,12 +39,13 @@ def get_symmetric_quantization_config(
 ) -> QuantizationConfig:
     """int8 activations with a zero point, and symmetric int8 weights."""
     activation = _activation(torch.int8, act_qmin, act_qmax, torch.per_tensor_affine, is_qat, is_dynamic, eps)
-    observer: Any = pt2e.PerChannelMinMaxObserver if is_per_channel else pt2e.MinMaxObserver
+    observer = (pt2e.PerChannelMinMaxObserver if is_per_channel else pt2e.MinMaxObserver).with_args(eps=eps)
     if is_qat:  # Weights move as they train, so their range must be able to shrink.
         moving = pt2e.MovingAveragePerChannelMinMaxObserver if is_per_channel else pt2e.MovingAverageMinMaxObserver
-        observer = pt2e.FakeQuantize.with_args(observer=moving, averaging_constant=1)
+        fake = _PerChannelFakeQuantize if is_per_channel else pt2e.FakeQuantize
+        observer = fake.with_args(observer=moving, averaging_constant=1, eps=eps)
     scheme, axis = (torch.per_channel_symmetric, 0) if is_per_channel else (torch.per_tensor_symmetric, None)
-    weight = QuantizationSpec(torch.int8, observer.with_args(eps=eps), weight_qmin, weight_qmax, scheme, axis)
+    weight = QuantizationSpec(torch.int8, observer, weight_qmin, weight_qmax, scheme, axis)
     return QuantizationConfig(activation, activation, weight, None)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 from arm.compat.compile_spec import EthosUCompileSpec, TosaCompileSpec, TosaSpecification, VgfCompileSpec
 from arm.errors import InputError
@@ -75,6 +75,15 @@ def test_a_relu_is_fused_only_if_it_is_the_one_reader_and_moves_share_a_scale():
     weights = [(node.args[3], node.args[6]) for node in calls(module, "dequantize_per_channel")]
     assert weights == [(0, torch.int8), (0, torch.int32), (1, torch.int8), (0, torch.int32)]
     assert sqnr(model(x), module(x)) > 35
+
+
+@pytest.mark.parametrize(
+    "config", [get_symmetric_a8w4_quantization_config(), get_symmetric_a16w8_quantization_config(False, True)]
+)
+def test_training_a_transposed_convolution(config):
+    model, x = nn.ConvTranspose2d(2, 3, 3), torch.randn(1, 2, 5, 5)
+    prepared = prepare_qat_pt2e(torch.export.export(model, (x,)).module(), u55().set_global(config))
+    assert sqnr(prepared(x), convert_pt2e(prepared)(x) + 1e-9) > 35
 
 
 MASK = torch.ones(6, 6, dtype=torch.bool).triu(1)
