@@ -1,11 +1,12 @@
 """Bundled programs (.bpte): a .pte file together with inputs and the outputs to expect from them."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from arm.errors import InputError
+from arm.errors import CheckError, InputError
 from arm.graph.ir import Value
 from arm.pte import container
 from arm.pte.flatbuffer import Schema, Table
@@ -13,6 +14,7 @@ from arm.pte.read import read_pte
 from arm.pte.tensors import check_types, from_bytes, inputs_of, outputs_of, table_of, to_bytes, value_of
 
 _VERSION = 2
+_CHECKSUM = b"CRC1"  # Ours, after the flatbuffer: a damaged program may still give the expected outputs.
 _BUNDLE = Schema(
     b"BP08",
     {
@@ -53,7 +55,7 @@ def write_bundle(pte: bytes, cases: Iterable[Case]) -> bytes:
         for case in cases
     ]
     suites = [{"method_name": "forward", "cases": tables}]
-    return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte})
+    return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte}) + _trailer(pte)
 
 
 def read_bundle(data: bytes) -> Bundle:
@@ -62,8 +64,14 @@ def read_bundle(data: bytes) -> Bundle:
         file = _BUNDLE.decode(data)
         if file["version"] != _VERSION:
             raise InputError(f"This .bpte file has format version {file['version']}, and only {_VERSION} is known.")
+        if data[-8:-4] == _CHECKSUM and data[-8:] != _trailer(file["program"]):
+            raise CheckError("The bundled program is not the one that its tests were made for: its checksum differs.")
         cases = [case for suite in file["suites"] if suite["method_name"] == "forward" for case in suite["cases"]]
         return Bundle(file["program"], [Case(_tensors(case["inputs"]), _tensors(case["outputs"])) for case in cases])
+
+
+def _trailer(pte: bytes) -> bytes:
+    return _CHECKSUM + zlib.crc32(pte).to_bytes(4, "little")
 
 
 def _tables(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> list[Table]:

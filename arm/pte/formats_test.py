@@ -9,7 +9,7 @@ import torch
 from executorch.devtools.etrecord import parse_etrecord
 from executorch.extension.pybindings import portable_lib
 
-from arm.errors import InputError
+from arm.errors import CheckError, InputError
 from arm.frontend.trace import trace
 from arm.graph.ir import Graph, Node, Quant, Value
 from arm.graph.program import Delegate, Program
@@ -62,9 +62,12 @@ def test_the_stock_runtime_checks_a_bundle():
 
 def test_bad_bundles():
     data = (DATA / "accumulator_BP08.bpte").read_bytes()
-    for size in range(0, len(data) - 32, 11):
+    for size in range(0, len(data) - 40, 11):
         with pytest.raises(InputError, match=r"truncated|Not a \.bpte"):
             read_bundle(data[:size])
+    with pytest.raises(CheckError, match="checksum differs"):
+        read_bundle(data.replace(b"adds its", b"subs its"))
+    assert read_bundle(data[:-8]).pte == read_bundle(data).pte  # Other writers add no checksum.
     with pytest.raises(InputError, match=r"has float32\[3\], where the program has float32\[2, 4\]"):
         write_bundle(read_bundle(data).pte, [Case([torch.ones(3)], [])])
 
