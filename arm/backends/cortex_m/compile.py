@@ -63,11 +63,14 @@ def _buffers(lowering: Lowering, layers: list[Layer], arguments: dict[Value, int
             if owner not in arguments and owner.data is None:
                 buffers.setdefault(owner, Buffer(owner.nbytes, index, index)).last = index
     for index, layer in enumerate(layers):
+        written = buffers.get(layer.output)
+        if not written or written.first < index:
+            continue
         places = [lowering.storage(value) for value in layer.inputs]
         for owner in {owner for owner, _ in places if owner in buffers and buffers[owner].last == index}:
             reads = [(i, offset) for i, (other, offset) in enumerate(places) if other is owner]
-            if layer.output in buffers and all(i in layer.leads for i, _ in reads):
-                buffers[layer.output].leads[buffers[owner]] = max(layer.leads[i] - offset for i, offset in reads)
+            if all(i in layer.leads for i, _ in reads):
+                written.leads[buffers[owner]] = max(layer.leads[i] - offset for i, offset in reads)
     return buffers
 
 

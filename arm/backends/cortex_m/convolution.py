@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from arm.backends.cortex_m.layers import Layer, Lowering, stored_type
-from arm.backends.cortex_m.movement import View, copy, gathered, padded
+from arm.backends.cortex_m.movement import View, copy, gathered, padded, view_of
 from arm.backends.cortex_m.packing import DEPTH_STEP, pack_conv, pack_depthwise
 from arm.backends.cortex_m.payload import Isa, aligned
 from arm.backends.cortex_m.scaling import Scaling
-from arm.graph.ir import Node, Value
+from arm.graph.ir import INT48, Node, Value
 
-_NO_BIAS = Value.constant(torch.zeros(1, dtype=torch.int32))
+_NO_BIAS = Value.constant(torch.zeros(1, dtype=INT48))
+_PATCH_BYTES = 1280
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Axis:
     @property
     def extent(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def is_never_empty(self) -> bool:
+        return self.dilation == 1 and self.pad < self.kernel and self.starts[-1] < self.input
 
     @property
     def starts(self) -> np.ndarray:
@@ -115,24 +120,25 @@ class Product:
 
 
 def lower_pool(lowering: Lowering, node: Node) -> list[Layer]:
-    window, (x,) = Window.of(node, node.attrs["kernel"]), node.inputs
-    parameters = [*window.parameters, node.attrs.get("input_zp", 0), node.attrs.get("output_zp", 0)]
-    return [Layer(node.op.removesuffix("2d"), node.output, [x], parameters, leads={0: window.lead(x, node.output)})]
+    x, window = _windowed(lowering, node, node.attrs["kernel"])
+    zero_points = [node.attrs.get("input_zp", 0), node.attrs.get("output_zp", 0)]
+    return [_pool(node.op.removesuffix("2d"), node.output, x, window, [*zero_points, 0, 0, 0])]
 
 
 def lower_conv2d(lowering: Lowering, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
-    x, weights, bias = node.inputs
-    window = Window.of(node, weights.shape[1:3])
+    _, weights, bias = node.inputs
+    x, window = _windowed(lowering, node, weights.shape[1:3])
     return [_conv(lowering.isa, Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0)))]
 
 
 def lower_depthwise(lowering: Lowering, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
-    x, weights, bias = node.inputs
+    _, weights, bias = node.inputs
+    x, window = _windowed(lowering, node, weights.shape[:2])
     layers: list[Layer] = []
     x = gathered(lowering, View.of(x).repeated(4, weights.shape[3]), (*x.shape[:3], output.shape[3]), layers)
-    window = replace(Window.of(node, weights.shape[:2]), channels=x.shape[3])
+    window = replace(window, channels=x.shape[3])
     product = Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0))
-    return [*layers, _depthwise(lowering.isa, product)]
+    return [*layers, _as_pool(product) or _depthwise(lowering.isa, product)]
 
 
 def lower_conv3d(lowering: Lowering, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
@@ -179,14 +185,42 @@ def lower_transpose_conv(lowering: Lowering, node: Node, output: Value, scaling:
 
 def lower_matmul(lowering: Lowering, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
     a, b = node.inputs
-    (batches, rows, depth), columns = a.shape, View.of(b)
-    if transpose := lowering.sole_producer(b, "transpose"):  # As attention's keys are, so the two often cancel.
-        columns = View.of(transpose.inputs[0]).permuted(transpose.attrs["perms"])
+    batches, rows, depth = a.shape
     layers: list[Layer] = []
-    weights = gathered(lowering, columns.permuted((0, 2, 1)), (b.numel,), layers)
+    weights = gathered(lowering, view_of(lowering, b).permuted((0, 2, 1)), (b.numel,), layers)
     window = Window(batches, Axis(rows, rows), Axis(1, 1), depth)
     zero_points = (node.attrs.get("a_zp", 0), node.attrs.get("b_zp", 0))
     return [*layers, _conv(lowering.isa, Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches))]
+
+
+def _windowed(lowering: Lowering, node: Node, kernel: Sequence[int]) -> tuple[Value, Window]:
+    """TOSA needs the rows and columns that a stride never reaches to be sliced off. The kernels do not."""
+    x, window, crop = node.inputs[0], Window.of(node, kernel), lowering.producer(node.inputs[0], "slice")
+    if crop and not any(crop.attrs["start"]) and (whole := crop.inputs[0]).shape[::3] == x.shape[::3]:
+        pairs = list(zip((window.y, window.x), whole.shape[1:3]))
+        if all(axis.input == size or axis.starts[-1] + axis.extent <= axis.input for axis, size in pairs):
+            rows, columns = (replace(axis, input=size) for axis, size in pairs)
+            return whole, replace(window, y=rows, x=columns)
+    return x, window
+
+
+def _pool(kernel: str, output: Value, x: Value, window: Window, parameters: list[int]) -> Layer:
+    return Layer(kernel, output, [x], [*window.parameters, *parameters], leads={0: window.lead(x, output)})
+
+
+def _as_pool(product: Product) -> Layer | None:
+    """A mean comes as a depthwise convolution with weights of 1."""
+    window, x, scaling, weights, bias = product.window, product.x, product.scaling, product.weights, product.bias
+    if weights.data is None or bias.data is None or (weights.data != 1).any() or bias.data.any():
+        return None
+    limits = torch.iinfo(x.dtype)
+    is_plain = scaling.is_simple and (scaling.low, scaling.high) == (limits.min, limits.max)
+    if not is_plain or not all(axis.is_never_empty for axis in (window.y, window.x)) or scaling.multiplier == (0,):
+        return None
+    scales = scaling.in_32_bits(np.array([window.y.kernel * window.x.kernel << limits.bits]))
+    if scales is None:
+        return None
+    return _pool("avg_pool", product.output, x, window, [product.input_zp, scaling.output_zp, *scales[0]])
 
 
 def _conv(isa: Isa, product: Product) -> Layer:
@@ -199,10 +233,8 @@ def _conv(isa: Isa, product: Product) -> Layer:
     slack = 0 if isa is Isa.HELIUM else -depth % DEPTH_STEP[isa]
     direct = window.is_direct and not slack
     # A larger batch spreads the cost of starting on each group of weights, and takes more memory.
-    if isa is Isa.HELIUM:
-        batch = 16 if direct else min(max(1024 // depth, 4), 16)
-    else:
-        batch = 6 if direct else 3 if isa is Isa.DSP else 1
+    least, most = {Isa.HELIUM: (4, 16), Isa.DSP: (3, 12), Isa.PORTABLE: (1, 8)}[isa]
+    batch = most if direct else min(max(_PATCH_BYTES // depth // least, 1) * least, most)
     batch = min(batch, window.pixels)
     widened = 2 * (depth + slack) * (3 if batch >= 3 else 1) if isa is Isa.DSP else 0
     work_bytes = widened + (0 if direct else batch * depth + slack)

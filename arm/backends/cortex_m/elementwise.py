@@ -11,13 +11,13 @@ from arm.graph.ir import INT48, Node, Value
 from arm.tosa import builtin
 from arm.tosa.spec import unsigned_ends
 
-BLOCK_BYTES = 256
+BLOCK_BYTES = 512
 _MAX_RANK = 6
 
 # As in block.h.
 Op = IntEnum(  # type: ignore[misc]
     "Op",
-    "LOAD CONSTANT DUPLICATE ABS CLZ WRAP CLAMP SCALE LOOK_UP_8 LOOK_UP_16 ADD SUB MUL DIV MIN MAX AND OR XOR "
+    "LOAD CONSTANT DUPLICATE ABS CLZ WRAP AFFINE CLAMP SCALE LOOK_UP_8 LOOK_UP_16 ADD SUB MUL DIV MIN MAX AND OR XOR "
     "SHIFT_LEFT SHIFT_RIGHT_LOGICAL SHIFT_RIGHT EQUAL GREATER GREATER_EQUAL SELECT",
     start=0,
 )
@@ -146,25 +146,34 @@ def _instructions(node: Node) -> list[tuple]:
         case "logical_right_shift":
             return [("SHIFT_RIGHT_LOGICAL", (1 << bits) - 1), *wrap]
         case "bitwise_not" | "logical_not":
-            return [("CONSTANT", 1 if dtype == torch.bool else -1), ("XOR",)]
+            return [("AFFINE", -1, 1 if dtype == torch.bool else -1)]
         case "clamp":
             return [("CLAMP", attrs["min"], attrs["max"])]
         case "negate":
             offset, limits = attrs.get("input_zp", 0) + attrs.get("output_zp", 0), torch.iinfo(dtype)
-            return [("CONSTANT", -1), ("MUL", 0), ("CONSTANT", offset), ("ADD",), ("CLAMP", limits.min, limits.max)]
+            return [("AFFINE", -1, offset), ("CLAMP", limits.min, limits.max)]
         case "cast" if dtype == torch.bool:
-            return [("CONSTANT", 0), ("EQUAL",), ("CONSTANT", 1), ("XOR",)]
+            return [("CONSTANT", 0), ("EQUAL",), ("AFFINE", -1, 1)]
         case "cast":
             return wrap if dtype.itemsize < source.itemsize else []
         case "rescale":
             scaling, (from_unsigned, to_unsigned) = Scaling.of(node), unsigned_ends(node)
             return [
                 *([("CONSTANT", (1 << 8 * source.itemsize) - 1), ("AND",)] * (from_unsigned and source.is_signed)),
-                ("SCALE", scaling.input_zp, *scaling.multiplier, *scaling.shift, scaling.output_zp),
+                *_scale(scaling),
                 *([("CLAMP", scaling.low, scaling.high)] * (bits < 32)),
                 *(wrap * (to_unsigned and dtype.is_signed)),
             ]
     return [(_PLAIN[node.op],)]
+
+
+def _scale(scaling: Scaling) -> list[tuple]:
+    (multiplier,), (shift,) = scaling.multiplier, scaling.shift
+    factor, fraction = divmod(multiplier, 1 << shift)
+    if fraction:
+        return [("SCALE", scaling.input_zp, multiplier, shift, scaling.output_zp)]
+    offset = scaling.output_zp - factor * scaling.input_zp
+    return [] if (factor, offset) == (1, 0) else [("AFFINE", factor, offset)]
 
 
 def _program_layer(output: Value, inputs: list[Value], program: list[Instruction]) -> Layer:

@@ -47,6 +47,33 @@ class View:
         return View(self.value, shape, steps, self.offset)
 
 
+def view_of(lowering: Lowering, value: Value) -> View:
+    """Looks through the moves that make the value, so that a chain of them is one copy."""
+    node = lowering.sole_producer(value, "reshape", "slice", "transpose")
+    return (node and _moved(view_of(lowering, node.inputs[0]), node)) or View.of(value)
+
+
+def _moved(view: View, node: Node) -> View | None:
+    """None for a reshape that no steps can express."""
+    attrs, shape = node.attrs, node.output.shape
+    match node.op:
+        case "slice":
+            return view.box(attrs["start"], shape)
+        case "transpose":
+            return view.permuted(attrs["perms"])
+        case "reverse":
+            return view.along(attrs["axis"], shape[attrs["axis"]] - 1, shape[attrs["axis"]], -1)
+        case "tile":
+            for axis, times in enumerate(attrs["multiples"]):
+                view = view.repeated(2 * axis, times)
+            return view
+    try:
+        steps = torch.empty_strided(view.shape, view.steps, device="meta").view(shape).stride()
+    except RuntimeError:
+        return None
+    return View(view.value, shape, steps, view.offset)
+
+
 def copy(target: View, source: View) -> list[Layer]:
     size = stored_type(source.value).itemsize
     run, axes = size, []  # In bytes. An axis is its length and both steps, and the innermost comes first.
@@ -64,9 +91,20 @@ def copy(target: View, source: View) -> list[Layer]:
     layers = []
     for position in itertools.product(*(range(axis[0]) for axis in axes[_MAX_RANK:])):
         to, start = (sum(i * axis[side] for i, axis in zip(position, axes[_MAX_RANK:])) for side in (1, 2))
-        views = [target.offset * size + to, *to_steps, source.offset * size + start, *from_steps]
-        layers.append(Layer("copy", target.value, [source.value], [run, *lengths, *views]))
+        to, start = to + target.offset * size, start + source.offset * size
+        parameters = [run, *lengths, to, *to_steps, start, *from_steps]
+        layers.append(Layer("copy", target.value, [source.value], parameters, leads=_leads(run, axes, to - start)))
     return layers
+
+
+def _leads(run: int, axes: list[list[int]], first_gap: int) -> dict[int, int]:
+    """A copy that reads upwards all the way may write over its source, if it never gets ahead."""
+    extent = run
+    for length, _, step in axes:
+        if step < extent:
+            return {}
+        extent += (length - 1) * step
+    return {0: first_gap + sum((length - 1) * max(to_step - step, 0) for length, to_step, step in axes)}
 
 
 def gathered(lowering: Lowering, view: View, shape: Shape, layers: list[Layer]) -> Value:
@@ -87,7 +125,6 @@ def padded(output: Value, x: Value, before: Sequence[int], value: int) -> list[L
 
 def lower_move(lowering: Lowering, node: Node) -> list[Layer]:
     x, output, attrs = node.inputs[0], node.output, node.attrs
-    view = View.of(x)
     match node.op:
         case "pad":
             return padded(output, x, [before for before, _ in attrs["padding"]], int(attrs.get("value", 0)))
@@ -95,23 +132,17 @@ def lower_move(lowering: Lowering, node: Node) -> list[Layer]:
             axis, whole = attrs["axis"], View.of(output)
             starts = itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0)
             targets = (whole.along(axis, start, part.shape[axis]) for start, part in zip(starts, node.inputs))
-            return [layer for target, part in zip(targets, node.inputs) for layer in copy(target, View.of(part))]
+            return [
+                layer for target, part in zip(targets, node.inputs) for layer in copy(target, view_of(lowering, part))
+            ]
         case "gather" | "scatter":
             indices = node.inputs[1]
             parameters = [*x.shape[:2], indices.shape[1], x.shape[2] * x.dtype.itemsize]
             if node.op == "gather":
                 return [Layer("gather", output, [x, indices], parameters)]
-            return [*copy(View.of(output), view), Layer("scatter", output, [node.inputs[2], indices], parameters)]
-        case "slice":
-            view = view.box(attrs["start"], output.shape)
-        case "transpose":
-            view = view.permuted(attrs["perms"])
-        case "reverse":
-            view = view.along(attrs["axis"], x.shape[attrs["axis"]] - 1, x.shape[attrs["axis"]], -1)
-        case "tile":
-            for axis, times in enumerate(attrs["multiples"]):
-                view = view.repeated(2 * axis, times)
-    return _define(lowering, output, view)
+            return [*copy(View.of(output), View.of(x)), Layer("scatter", output, [node.inputs[2], indices], parameters)]
+    view = view_of(lowering, x)
+    return _define(lowering, output, _moved(view, node) or view)
 
 
 def _define(lowering: Lowering, output: Value, view: View) -> list[Layer]:

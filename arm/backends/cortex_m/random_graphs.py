@@ -85,6 +85,17 @@ class RandomSketch(Sketch):
             attrs |= {"input_zp": self.zero_point(x.dtype), "output_zp": self.zero_point(x.dtype)}
         return self.op(op, x, kernel=tuple(kernel), **attrs)
 
+    def averaged(self, x: Value) -> Value:
+        (kernel, attrs), wide = self.slide(x.shape[1:3], is_pool=self.one_in(2)), int32 if x.dtype == int8 else INT48
+        ones, zero = self.constant((*kernel, x.shape[3], 1), int8, 1, 1), self.constant((1,), wide, 0, 0)
+        attrs = {"dilation": (1, 1), "input_zp": self.zero_point(x.dtype)} | attrs
+        total = self.op("depthwise_conv2d", x, ones, zero, dtype=wide, **attrs)
+        return self.narrowed(total, x.dtype, math.prod(kernel).bit_length() - 2)
+
+    def cropped(self, x: Value) -> Value:
+        shape = (x.shape[0], *(max(size - self.between(0, 1), 1) for size in x.shape[1:3]), x.shape[3])
+        return self.op("slice", x, start=(0, 0, 0, 0), shape=shape) if self.one_in(4) else x
+
     def added(self, a: Value, b: Value) -> Value:
         left = self.pick((0, 1, 14) if a.dtype == int16 else (0, 1, 19, 19, 21))
         terms = (self.scaled(x, int32, self.between(0, 2) - left) for x in (a, b))
@@ -92,7 +103,7 @@ class RandomSketch(Sketch):
 
     def moved(self, x: Value) -> Value:
         axis, rank = self.between(0, x.rank - 1), x.rank
-        match self.pick(("transpose", "transpose", "slice", "pad", "tile", "reverse", "concat", "reshape")):
+        match self.pick(("transpose", "transpose", "slice", "pad", "tile", "reverse", "concat", "reshape", "reshape")):
             case "transpose":
                 return self.op("transpose", x, perms=tuple(self.shuffled(range(rank), rank)))
             case "slice":
@@ -106,14 +117,14 @@ class RandomSketch(Sketch):
             case "reverse":
                 return self.op("reverse", x, axis=axis)
             case "concat":
-                return self.op("concat", x, self.constant(x.shape, x.dtype), x, axis=axis)
-        return self.op("reshape", x, shape=x.shape[::-1])
+                return self.op("concat", x, self.constant(x.shape, x.dtype), *[x] * self.one_in(2), axis=axis)
+        return self.op("reshape", x, shape=self.pick((x.shape[::-1], (*x.shape[:axis], math.prod(x.shape[axis:])))))
 
 
 def convolutions(s: RandomSketch) -> None:
     x = s.image(s.pick((int8, int8, int8, int8, int16)))
     for _ in range(3):
-        x = s.convolved(s.pick(("conv2d", "depthwise_conv2d")), x)
+        x = s.convolved(s.pick(("conv2d", "depthwise_conv2d")), s.cropped(x))
 
 
 def transposed_convolutions(s: RandomSketch) -> None:
@@ -127,7 +138,7 @@ def volumes(s: RandomSketch) -> None:
 def pools(s: RandomSketch) -> None:
     x = s.input((1, 18, 17, 6)) if s.one_in(4) else s.image(s.pick((int8, int8, int16)))
     for _ in range(3):
-        x = s.pooled(s.pick(("avg_pool2d", "max_pool2d")), x)
+        x = s.averaged(x) if s.one_in(3) else s.pooled(s.pick(("avg_pool2d", "max_pool2d")), s.cropped(x))
 
 
 def residuals(s: RandomSketch) -> None:
@@ -150,8 +161,9 @@ def products(s: RandomSketch) -> None:
 def moves(s: RandomSketch) -> None:
     outer = [s.between(1, 4) for _ in range(s.between(0, 4))]
     x = s.input((*outer, s.pick((1, 3, 9))), s.pick((int8, int16, int32)))
-    for _ in range(3):
-        x = s.op("bitwise_not", s.moved(x)) if x.numel < 2000 else x
+    for _ in range(6):
+        x = s.moved(x) if x.numel < 2000 else x
+        x = s.op("bitwise_not", x) if s.one_in(3) else x
 
 
 def resizes(s: RandomSketch) -> None:
@@ -217,10 +229,10 @@ FAMILIES: dict[Callable[[RandomSketch], None], int] = {
     convolutions: 90,
     transposed_convolutions: 16,
     volumes: 8,
-    pools: 24,
+    pools: 40,
     residuals: 20,
     products: 16,
-    moves: 24,
+    moves: 40,
     resizes: 12,
     reductions: 20,
     expressions: 30,

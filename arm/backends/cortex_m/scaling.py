@@ -46,7 +46,7 @@ class Scaling:
 
     @property
     def parameters(self) -> list[int]:
-        return [self.input_zp, *self.range, self.double_round]
+        return [*self.range, self.double_round]
 
     @property
     def table(self) -> Value:
@@ -60,8 +60,10 @@ class Scaling:
         if not self.multiplier or self.double_round:
             return None
         multiplier, shift, bounds = np.broadcast_arrays(self.multiplier, self.shift, bounds)
+        spare = np.clip(31 - np.frexp(multiplier)[1], 0, 62 - shift)  # A multiplier for int48 has only 15 bits.
+        multiplier, shift = multiplier << spare, shift + spare
         left = np.maximum(33 - shift, 0)
-        if np.any((left > 0) & (multiplier > 0) & (bounds >= 1 << (31 - left))):
+        if np.any(bounds >= 1 << (31 - left)):
             return None
         return np.stack([multiplier, left, shift + left - 33], axis=1)
 
@@ -71,5 +73,5 @@ def lower_rescale(lowering: Lowering, node: Node) -> list[Layer]:
     (x,), scaling = node.inputs, Scaling.of(node)
     if unsigned_ends(node)[0]:
         x = lowering.alias(Value(x.shape, _UNSIGNED[x.dtype.itemsize]), x)
-    parameters = [*scaling.parameters, len(scaling.shift)]
+    parameters = [scaling.input_zp, *scaling.parameters, len(scaling.shift) if len(scaling.shift) > 1 else x.numel]
     return [Layer("rescale", node.output, [x, scaling.table], parameters, leads={0: in_order(node.output, x)})]

@@ -1,4 +1,4 @@
-"""Runs many payloads in one go of arm/runtime/cortex_m/test_runner.cc, on QEMU or with sanitizers on the host."""
+"""Runs many payloads in one go of arm/runtime/cortex_m/testing/runner.cc, on QEMU or with sanitizers on the host."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from arm.runtime import firmware, host
 
 HOST = "host"
 _SOURCES = ("cortex_m/*.cc", "runner/link.cc")
-_RUNNER = firmware.RUNTIME / "cortex_m/test_runner.cc"
+_RUNNER = firmware.RUNTIME / "cortex_m/testing/runner.cc"
 _SANITIZERS = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 

@@ -29,6 +29,7 @@ bool apply_on_vectors(const Instruction& instruction, const Tensor* inputs, uint
   const void* y = x + kBlock;
   switch (op) {
     case Op::kAbs: ARM_AOT_UNARY("", "vabs.s32 q0, q0"); break;
+    case Op::kAffine: ARM_AOT_UNARY("vdup.32 q2, %[a]", "vmlas.s32 q0, q2, %[b]"); break;
     case Op::kCountLeadingZeros: ARM_AOT_UNARY("", "vclz.i32 q0, q0"); break;
     case Op::kClamp:
       ARM_AOT_UNARY("vdup.32 q2, %[a]\n vdup.32 q3, %[b]", "vmax.s32 q0, q0, q2\n vmin.s32 q0, q0, q3");
@@ -152,6 +153,7 @@ void apply_on_scalars(const Instruction& instruction, const Tensor* inputs, uint
   switch (op) {
     case Op::kAbs: ARM_AOT_EACH(x < 0 ? 0u - x : x);
     case Op::kCountLeadingZeros: ARM_AOT_EACH(x ? __builtin_clz(x) : 32);
+    case Op::kAffine: ARM_AOT_EACH(uint32_t(x) * a + b);
     case Op::kClamp: ARM_AOT_EACH(clamp(x, a, b));
     case Op::kScale:
       if (c <= 32) ARM_AOT_EACH(shift_small(int64_t(int32_t(uint32_t(x) - a)) * b, c) + d);

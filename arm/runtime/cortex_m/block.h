@@ -5,7 +5,7 @@
 
 namespace arm_aot::cortex_m {
 
-constexpr uint32_t kBlock = 64;
+constexpr uint32_t kBlock = 128;
 
 // arm/backends/cortex_m/elementwise.py has the same list. The comments name an Instruction's arguments.
 enum class Op : uint32_t {
@@ -17,6 +17,7 @@ enum class Op : uint32_t {
   kAbs,
   kCountLeadingZeros,
   kWrap,      // how many high bits to drop
+  kAffine,    // factor, offset
   kClamp,     // min, max
   kScale,     // input zero point, multiplier, shift, output zero point
   kLookUp8,   // input

@@ -40,6 +40,9 @@ Status run(const Layer& layer) {
   auto* const patches = reinterpret_cast<uint8_t*>(plan.work + gemm_work_words(layer.isa(), depth, conv.batch));
   const uint8_t* input = layer.inputs[0].data;
   int8_t* output = layer.output.as<int8_t>();
+  // From here on, a row's windows reach past its right edge.
+  const int32_t inner_end =
+      min(window.x.output, (window.x.input + window.x.pad - window.x.extent()) / window.x.stride + 1);
   int32_t y = 0, x = 0;
   Span rows = window.y.span(0);
   for (uint32_t left = window.batches * window.y.output * window.x.output, count; left; left -= count) {
@@ -48,9 +51,11 @@ Status run(const Layer& layer) {
     if (conv.direct) {
       input += count * depth;
     } else {
-      for (uint8_t *patch = patches, *end = patch + count * depth; patch != end; patch += depth) {
-        gather_patch(window, rows, window.x.span(x), input, 1, conv.input_zero_point, patch);
-        if (++x < window.x.output) continue;
+      for (int32_t done = 0, run; done < int32_t(count); done += run) {
+        const Span columns = window.x.span(x);
+        run = columns.count == window.x.kernel ? min<int32_t>(count - done, inner_end - x) : 1;
+        gather_patches(window, rows, columns, run, input, 1, conv.input_zero_point, patches + done * depth);
+        if ((x += run) < window.x.output) continue;
         if (x = 0; ++y == window.y.output) y = 0, input += window.image_size();
         rows = window.y.span(y);
       }

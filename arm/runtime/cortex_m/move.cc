@@ -33,12 +33,32 @@ bool check_copy(const Layer& layer) {
          is_inside(copy, copy.from, layer.inputs[0]);
 }
 
+void gather_bytes(uint8_t* to, const uint8_t* from, uint32_t count, int32_t step) {
+#if ARM_AOT_HELIUM
+  uint32_t zero = 0;
+  asm volatile(R"(
+    vidup.u32 q1, %[zero], #1
+    vmul.i32 q1, q1, %[step]
+    dlstp.32 lr, %[count]
+1:  vldrb.u32 q0, [%[from], q1]
+    add %[from], %[from], %[step], lsl #2
+    vstrb.32 q0, [%[to]], #4
+    letp lr, 1b
+  )"
+               : [to] "+&l"(to), [from] "+&r"(from), [zero] "+&Te"(zero)
+               : [step] "r"(step), [count] "r"(count)
+               : "lr", "q0", "q1", "memory");
+#else
+  for (uint8_t* const last = to + count - 1; *to = *from, to != last; ++to) from += step;
+#endif
+}
+
 void copy_axis(const Copy& copy, uint32_t axis, uint8_t* to, const uint8_t* from) {
   const int32_t to_step = copy.to.steps[axis], from_step = copy.from.steps[axis], length = copy.shape[axis];
   if (axis > 0) {
     for (int32_t i = 0; i < length; ++i) copy_axis(copy, axis - 1, to + i * to_step, from + i * from_step);
   } else if (copy.run == 1 && to_step == 1) {  // Most transposes of int8.
-    for (uint8_t* const last = to + length - 1; *to = *from, to != last; ++to) from += from_step;
+    gather_bytes(to, from, length, from_step);
   } else {
     copy_rows(to, from, copy.run, length, to_step, from_step);
   }

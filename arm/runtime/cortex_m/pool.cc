@@ -1,5 +1,6 @@
 // AVG_POOL2D and MAX_POOL2D, on int8 and int16.
 #include "arm/runtime/cortex_m/bytes.h"
+#include "arm/runtime/cortex_m/requantize.h"
 #include "arm/runtime/cortex_m/window.h"
 
 namespace arm_aot::cortex_m {
@@ -8,6 +9,9 @@ namespace {
 struct Pool {
   Window window;
   int32_t input_zero_point, output_zero_point;
+  // Unless the multiplier is 0, these scale each sum in place of TOSA's division. So a DEPTHWISE_CONV2D whose
+  // weights are all 1 needs none.
+  int32_t multiplier, left, right;
 };
 
 // The part of one window that lies in the input. Steps are in elements.
@@ -15,40 +19,31 @@ struct Area {
   int32_t rows, columns, row_step, channels;
 };
 
-// TOSA divides by multiplying with this.
-struct Reciprocal {
-  uint32_t count = 0, multiplier = 0, shift = 0;
-
-  void set(uint32_t divisor) {
-    if (divisor == count) return;
-    count = divisor;
-    for (shift = 30; 1u << (shift - 30) < count;) ++shift;
-    // ((2^30 + 1) << (shift - 30)) / count by long division, which spares linking a 64-bit one.
-    uint32_t remainder = (1u << 30 | 1) % count;
-    multiplier = (1u << 30 | 1) / count;
-    for (uint32_t bit = 30; bit < shift; ++bit) {
-      multiplier *= 2, remainder *= 2;
-      if (remainder >= count) remainder -= count, ++multiplier;
-    }
-  }
-};
-
-struct Average {
-  Reciprocal reciprocal;
-  uint32_t offset;  // What the input's zero points add up to, negated.
+struct Average {                    // The assembly knows this order.
+  uint32_t offset;                  // What the input's zero points add up to, negated.
+  int32_t multiplier, left, right;  // As in requantize.h.
   int32_t zero_point;
+  uint32_t count;
 
   void start(const Pool& pool, const Area& area) {
-    reciprocal.set(area.rows * area.columns);
-    offset = -reciprocal.count * pool.input_zero_point, zero_point = pool.output_zero_point;
+    if (count == uint32_t(area.rows * area.columns)) return;
+    count = area.rows * area.columns;
+    *this = {-count * pool.input_zero_point, pool.multiplier, pool.left, pool.right, pool.output_zero_point, count};
+    if (multiplier) return;
+    // TOSA's ((2^30 + 1) << bits) / count, by long division, which spares linking a 64-bit one.
+    uint32_t quotient = (1u << 30 | 1) / count, remainder = (1u << 30 | 1) % count;
+    int32_t bits = 0;
+    for (; 1u << bits < count; ++bits) {
+      quotient *= 2, remainder *= 2;
+      if (remainder >= count) remainder -= count, ++quotient;
+    }
+    multiplier = quotient, left = max<int32_t>(3 - bits, 0), right = max<int32_t>(bits - 3, 0);
   }
 
   template <typename T>
   T finish(uint32_t sum) const {
     constexpr int32_t kMax = (1 << (8 * sizeof(T) - 1)) - 1;
-    const int64_t scaled = int64_t(int32_t(sum + offset)) * int32_t(reciprocal.multiplier);
-    const int32_t doubled = scaled >> (reciprocal.shift - 1);
-    return clamp<int32_t>((doubled >> 1) + (doubled & 1) + zero_point, ~kMax, kMax);
+    return clamp<int32_t>(doubled_result(sum + offset, multiplier, left, right, zero_point) >> 1, ~kMax, kMax);
   }
 
   template <typename T>
@@ -81,44 +76,52 @@ struct Maximum {
 
 #if ARM_AOT_HELIUM
 
-// Runs `tap` at each position of the area, for `lanes` channels at a time. r0 points to the position.
-#define ARM_AOT_POOL(bits, lanes, first, tap, last, ...)                                                      \
-  for (int32_t c = 0; c < area.channels; c += lanes) {                                                        \
-    const int8_t* row = input + c;                                                                            \
-    int32_t rows = area.rows;                                                                                 \
-    asm volatile("vctp." #bits " %[left]\n" first "\n1: mov r0, %[row]\n dls lr, %[columns]\n2: vpst\n" tap   \
-                 "\n add r0, %[channels]\n le lr, 2b\n add %[row], %[step]\n subs %[rows], #1\n bne 1b\n"     \
-                 "mov r0, %[output]\n" last                                                                   \
-                 : [row] "+&r"(row), [rows] "+&r"(rows)                                                       \
-                 : [left] "r"(area.channels - c), [columns] "r"(area.columns), [channels] "r"(area.channels), \
-                   [step] "r"(area.row_step), [output] "r"(output + c), ##__VA_ARGS__                         \
-                 : "r0", "lr", "q0", "q1", "cc", "memory");                                                   \
-  }
+// For `lanes` channels at a time: `first` sets q0, `tap` takes in each position at r5, and `last` finishes q0.
+// clang-format off
+#define ARM_AOT_POOL(lanes, bits, first, tap, last)                            \
+  asm("    push {r4-r10, lr}\n"                                                \
+      "    ldm r2, {r7-r10}\n" /* Rows, columns, the row step and channels. */ \
+      "    mov r2, r10\n"                                                      \
+      "1:  vctp." #bits " r2\n"                                                \
+           first "\n"                                                          \
+      "    mov r4, r1\n"                                                       \
+      "    mov r6, r7\n"                                                       \
+      "2:  mov r5, r4\n"                                                       \
+      "    dls lr, r8\n"                                                       \
+      "3:  vpst\n"                                                             \
+           tap "\n"                                                            \
+      "    add r5, r10\n"                                                      \
+      "    le lr, 3b\n"                                                        \
+      "    add r4, r9\n"                                                       \
+      "    subs r6, #1\n"                                                      \
+      "    bne 2b\n"                                                           \
+           last "\n"                                                           \
+      "    vpst\n"                                                             \
+      "    vstrbt." #bits " q0, [r3], #" #lanes "\n"                           \
+      "    adds r1, #" #lanes "\n"                                             \
+      "    subs r2, #" #lanes "\n"                                             \
+      "    bgt 1b\n"                                                           \
+      "    mov r0, r10\n"                                                      \
+      "    pop {r4-r10, pc}")
+// clang-format on
 
-int32_t Average::many_channels(const int8_t* input, const Area& area, int8_t* output) const {
-  if (reciprocal.count >= 1 << 20) return 0;  // The sum must have room for three more bits, as in requantize.h.
-  const int32_t constants[] = {int32_t(offset), int32_t(reciprocal.multiplier), 29 - int32_t(reciprocal.shift),
-                               zero_point};
-  ARM_AOT_POOL(32, 4, "ldr r0, [%[constants]]\n vdup.32 q0, r0", "vldrbt.s32 q1, [r0]\n vadd.i32 q0, q0, q1", R"(
-    vshl.s32 q0, q0, #3
-    ldr lr, [%[constants], #4]
-    vdup.32 q1, lr
+[[gnu::naked]] int32_t Average::many_channels(const int8_t*, const Area&, int8_t*) const {
+  ARM_AOT_POOL(4, 32, "ldr r4, [r0]\n vdup.32 q0, r4", "vldrbt.s32 q1, [r5]\n vadd.i32 q0, q0, q1", R"(
+    ldrd r4, r5, [r0, #4]
+    vdup.32 q1, r4
+    vshl.s32 q0, r5
     vmulh.s32 q0, q0, q1
-    ldr lr, [%[constants], #8]
-    vrshl.s32 q0, lr
-    ldr lr, [%[constants], #12]
-    vadd.i32 q0, q0, lr
+    ldrd r4, r5, [r0, #12]
+    mvns r4, r4
+    vrshl.s32 q0, r4
+    vadd.i32 q0, q0, r5
+    vqmovnb.s32 q0, q0
     vqmovnb.s16 q0, q0
-    vpst
-    vstrbt.32 q0, [r0]
-  )",
-               [constants] "r"(constants))
-  return area.channels;
+  )");
 }
 
-int32_t Maximum::many_channels(const int8_t* input, const Area& area, int8_t* output) const {
-  ARM_AOT_POOL(8, 16, "vmov.i8 q0, #0x80", "vldrbt.8 q1, [r0]\n vmax.s8 q0, q0, q1", "vpst\n vstrbt.8 q0, [r0]")
-  return area.channels;
+[[gnu::naked]] int32_t Maximum::many_channels(const int8_t*, const Area&, int8_t*) const {
+  ARM_AOT_POOL(16, 8, "vmov.i8 q0, #0x80", "vldrbt.8 q1, [r5]\n vmax.s8 q0, q0, q1", "");
 }
 
 #elif ARM_AOT_DSP
@@ -135,15 +138,21 @@ template <typename Tap>
 }
 
 int32_t Average::many_channels(const int8_t* input, const Area& area, int8_t* output) const {
-  if (reciprocal.count > 256) return 0;  // Each sum has 16 bits.
+  if (area.columns > 256) return 0;
+  const int32_t band_rows = 256 / area.columns;  // So many rows' sums fit in 16 bits.
   int32_t c = 0;
   for (; c + 4 <= area.channels; c += 4) {
-    int32_t even = 0, odd = 0;
-    for_each_word(input + c, area, [&](uint32_t word) {
-      asm("sxtab16 %0, %0, %2\n sxtab16 %1, %1, %2, ror #8" : "+&r"(even), "+r"(odd) : "r"(word));
-    });
-    output[c] = finish<int8_t>(int16_t(even)), output[c + 1] = finish<int8_t>(int16_t(odd));
-    output[c + 2] = finish<int8_t>(even >> 16), output[c + 3] = finish<int8_t>(odd >> 16);
+    uint32_t sums[4] = {};
+    Area band = area;
+    for (int32_t row = 0; row < area.rows; row += band_rows) {
+      int32_t even = 0, odd = 0;
+      band.rows = min(band_rows, area.rows - row);
+      for_each_word(input + row * area.row_step + c, band, [&](uint32_t word) {
+        asm("sxtab16 %0, %0, %2\n sxtab16 %1, %1, %2, ror #8" : "+&r"(even), "+r"(odd) : "r"(word));
+      });
+      sums[0] += int16_t(even), sums[1] += int16_t(odd), sums[2] += even >> 16, sums[3] += odd >> 16;
+    }
+    for (int32_t i = 0; i < 4; ++i) output[c + i] = finish<int8_t>(sums[i]);
   }
   return c;
 }

@@ -22,18 +22,16 @@ struct Scales {
   uint8_t left[kChannels], right[kChannels];
 };
 
-[[gnu::always_inline]] inline int32_t multiply_high(int32_t a, int32_t b) { return int64_t(a) * b >> 32; }
+// Twice the result, plus the 1 that rounds it.
+[[gnu::always_inline]] inline int32_t doubled_result(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
+                                                     int32_t zero_point) {
+  const int32_t high = int64_t(int32_t(sum << (left & 31))) * multiplier >> 32;
+  return (high >> (right & 31)) + (2 * zero_point + 1);
+}
 
 [[gnu::always_inline]] inline int8_t requantize(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
                                                 const OutputRange& range) {
-  const int32_t doubled = multiply_high(sum << (left & 31), multiplier) >> (right & 31);
-#if ARM_AOT_DSP
-  int32_t result;
-  asm("ssat %0, #8, %1, asr #1" : "=r"(result) : "r"(doubled + (2 * range.zero_point + 1)));
-  return result;
-#else
-  return clamp<int32_t>((doubled + (2 * range.zero_point + 1)) >> 1, range.min, range.max);
-#endif
+  return clamp(doubled_result(sum, multiplier, left, right, range.zero_point) >> 1, range.min, range.max);
 }
 
 }  // namespace arm_aot::cortex_m

@@ -65,13 +65,13 @@ Status run(const Layer& layer) {
         const uint32_t top = pixel(rows.low, columns.low), bottom = pixel(rows.high, columns.low);
         const uint32_t right = (columns.high - columns.low) * channels;
         const int32_t left_weight = x.numerator - columns.weight;
-        for (uint32_t c = 0; c < channels; ++c) {
+        const int32_t top_weight = y.numerator - rows.weight;
+        rescale.store_pixel(channels, layer.inputs[1], layer.output, to, [&](uint32_t c) {
           const auto blend = [&](uint32_t left) -> int64_t {
             return int32_t(input.get(left + c)) * left_weight + int32_t(input.get(left + right + c)) * columns.weight;
           };
-          const int64_t sum = blend(top) * (y.numerator - rows.weight) + blend(bottom) * rows.weight;
-          layer.output.set(to + c, rescale.apply(sum, layer.inputs[1], c));
-        }
+          return blend(top) * top_weight + blend(bottom) * rows.weight;
+        });
       }
     }
   }

@@ -21,14 +21,13 @@ bool check_common(const Layer& layer, uint32_t weight_count) {
   const auto& wide = layer.as<Wide>();
   const Tensor &input = layer.inputs[0], &weights = layer.inputs[1], &bias = layer.inputs[2];
   return is_narrow(input) && is_narrow(weights) && wide.window.fits(input, layer.output, wide.channels) &&
-         weights.count == weight_count && (bias.count <= 1 || bias.count == wide.channels) &&
-         Rescale::fits(layer.inputs[3], wide.channels);
+         weights.count == weight_count && bias.type >= Type::kInt32 &&
+         (bias.count == 1 || bias.count == wide.channels) && Rescale::fits(layer.inputs[3], wide.channels);
 }
 
-void finish(const Layer& layer, uint64_t sum, uint32_t channel, uint32_t index) {
-  const Tensor& bias = layer.inputs[2];
-  if (bias.count) sum += bias.get(bias.count > 1 ? channel : 0);
-  layer.output.set(index, layer.as<Wide>().rescale.apply(sum, layer.inputs[3], channel));
+[[gnu::always_inline]] inline uint64_t bias_of(const Tensor& bias, uint32_t channel) {
+  if (bias.count == 1) channel = 0;
+  return bias.type == Type::kInt32 ? bias.as<int32_t>()[channel] : bias.as<int64_t>()[channel];
 }
 
 // Calls `pixel(batch, rows, columns)` in the output's order.
@@ -43,7 +42,7 @@ void for_each_window(const Window& window, Pixel pixel) {
 }
 
 template <typename Weight>
-int64_t dot(const int16_t* x, const Weight* weights, uint32_t count) {
+[[gnu::always_inline]] inline int64_t dot(const int16_t* x, const Weight* weights, uint32_t count) {
   int64_t sum = 0;
 #if ARM_AOT_HELIUM
   register uint32_t low asm("r4") = 0, high asm("r5") = 0;
@@ -87,6 +86,14 @@ int64_t dot(const int16_t* x, const Weight* weights, uint32_t count) {
   return sum;
 }
 
+// In place, less the zero point, which only int8 has. Returns the sum.
+uint32_t widen(int16_t* patch, uint32_t count, int8_t zero_point) {
+  uint32_t sum = 0;
+  do sum += patch[count - 1] = reinterpret_cast<const int8_t*>(patch)[count - 1] - zero_point;
+  while (--count);
+  return sum;
+}
+
 bool check_conv(const Layer& layer) {
   const auto& wide = layer.as<Wide>();
   const uint32_t depth = wide.window.patch_size();
@@ -97,24 +104,22 @@ bool check_conv(const Layer& layer) {
 Status run_conv(const Layer& layer) {
   const auto& wide = layer.as<Wide>();
   const Tensor &input = layer.inputs[0], &weights = layer.inputs[1];
+  const Tensor bias = layer.inputs[2];
   const uint32_t depth = wide.window.patch_size(), size = input.element_size();
   int16_t* const patch = layer.work.as<int16_t>();
   uint32_t index = 0;
   for_each_window(wide.window, [&](int32_t batch, const Span& rows, const Span& columns) {
-    // An int16 input has no zero point. An int8 one is widened in place, from the end.
-    gather_patch(wide.window, rows, columns, input.data + batch * wide.window.image_size() * size, size,
-                 wide.input_zero_point, layer.work.data);
-    uint32_t total = 0;
-    if (size == 1) {
-      for (uint32_t i = depth; i--;) total += patch[i] = layer.work.as<int8_t>()[i] - int8_t(wide.input_zero_point);
-    }
-    const int32_t correction = total * wide.weight_zero_point;
-    uint32_t first = wide.weight_batches > 1 ? batch * wide.channels * depth : 0;
-    for (uint32_t c = 0; c < wide.channels; ++c, first += depth) {
-      const int64_t sum = weights.type == Type::kInt8 ? dot(patch, weights.as<int8_t>() + first, depth)
-                                                      : dot(patch, weights.as<int16_t>() + first, depth);
-      finish(layer, sum - correction, c, index++);
-    }
+    gather_patches(wide.window, rows, columns, 1, input.data + batch * wide.window.image_size() * size, size,
+                   wide.input_zero_point, layer.work.data);
+    const int32_t correction = size == 1 ? widen(patch, depth, wide.input_zero_point) * wide.weight_zero_point : 0;
+    const uint32_t first = wide.weight_batches > 1 ? batch * wide.channels * depth : 0;
+    const auto multiply = [&](const auto* rows) {
+      wide.rescale.store_pixel(wide.channels, layer.inputs[3], layer.output, index, [=](uint32_t c) {
+        return dot(patch, rows + c * depth, depth) - correction + bias_of(bias, c);
+      });
+    };
+    weights.type == Type::kInt8 ? multiply(weights.as<int8_t>() + first) : multiply(weights.as<int16_t>() + first);
+    index += wide.channels;
   });
   return ARM_AOT_OK;
 }
@@ -133,7 +138,7 @@ void run_depthwise_on(const Layer& layer) {
   uint32_t index = 0;
   for_each_window(window, [&](int32_t batch, const Span& rows, const Span& columns) {
     const T* const image = layer.inputs[0].as<T>() + batch * window.image_size();
-    for (int32_t c = 0; c < channels; ++c) {
+    layer.as<Wide>().rescale.store_pixel(channels, layer.inputs[3], layer.output, index, [&](int32_t c) {
       int64_t sum = 0;
       for (int32_t y = 0; y < rows.count && columns.count; ++y) {
         const T* x = image + (rows.start + y * window.y.dilation) * row_size + columns.start * channels + c;
@@ -141,8 +146,9 @@ void run_depthwise_on(const Layer& layer) {
             layer.inputs[1].as<int8_t>() + ((rows.first + y) * window.x.kernel + columns.first) * channels + c;
         for (int32_t i = 0; i < columns.count; ++i) sum += (x[i * step] - zero_point) * weights[i * channels];
       }
-      finish(layer, sum, c, index++);
-    }
+      return sum + bias_of(layer.inputs[2], c);
+    });
+    index += channels;
   });
 }
 

@@ -22,20 +22,30 @@ bool Window::fits(const Tensor& input, const Tensor& output, uint32_t output_cha
          is_sound(y, x.input * pixel_size);
 }
 
-void gather_patch(const Window& window, const Span& rows, const Span& columns, const uint8_t* image,
-                  int32_t element_size, uint8_t padding, uint8_t* patch) {
-  const int32_t pixel = window.channels * element_size;
-  const int32_t patch_row = window.x.kernel * pixel, image_row = window.x.input * pixel;
+void gather_patches(const Window& window, const Span& rows, const Span& columns, int32_t count, const uint8_t* image,
+                    int32_t element_size, uint8_t padding, uint8_t* patches) {
+  const int32_t pixel = window.channels * element_size, image_row = window.x.input * pixel;
+  const int32_t patch_row = window.x.kernel * pixel, patch_size = window.y.kernel * patch_row;
   if (rows.count != window.y.kernel || columns.count != window.x.kernel) {
-    fill(patch, padding, window.y.kernel * patch_row);
+    fill(patches, padding, count * patch_size);
     if (!rows.count || !columns.count) return;
-    patch += rows.first * patch_row + columns.first * pixel;
+    patches += rows.first * patch_row + columns.first * pixel;
   }
   image += rows.start * image_row + columns.start * pixel;
-  const int32_t image_step = image_row * window.y.dilation;
-  if (window.x.dilation == 1) return copy_rows(patch, image, columns.count * pixel, rows.count, patch_row, image_step);
-  for (int32_t i = 0; i < columns.count; ++i) {
-    copy_rows(patch + i * pixel, image + i * pixel * window.x.dilation, pixel, rows.count, patch_row, image_step);
+  const int32_t row_step = image_row * window.y.dilation, patch_step = count > 1 ? pixel * window.x.stride : 0;
+  const int32_t pieces = window.x.dilation == 1 ? 1 : columns.count, size = columns.count * pixel / pieces;
+  for (int32_t piece = 0; piece < pieces; ++piece) {
+    uint8_t* const to = patches + piece * pixel;
+    const uint8_t* const from = image + piece * pixel * window.x.dilation;
+    if (count <= rows.count) {  // The longer loop goes inside.
+      for (int32_t i = 0; i < count; ++i) {
+        copy_rows(to + i * patch_size, from + i * patch_step, size, rows.count, patch_row, row_step);
+      }
+    } else {
+      for (int32_t i = 0; i < rows.count; ++i) {
+        copy_rows(to + i * patch_row, from + i * row_step, size, count, patch_size, patch_step);
+      }
+    }
   }
 }
 

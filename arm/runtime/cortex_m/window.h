@@ -36,8 +36,9 @@ struct Window {
   int32_t image_size() const { return y.input * x.input * channels; }
 };
 
-// Copies one window's elements to `patch`, with each byte of the padding set to `padding`.
-void gather_patch(const Window& window, const Span& rows, const Span& columns, const uint8_t* image,
-                  int32_t element_size, uint8_t padding, uint8_t* patch);
+// Copies the elements of `count` neighbouring windows to `patches`, with each byte of the padding set to `padding`.
+// There may be several only if none reaches past the left or right edge.
+void gather_patches(const Window& window, const Span& rows, const Span& columns, int32_t count, const uint8_t* image,
+                    int32_t element_size, uint8_t padding, uint8_t* patches);
 
 }  // namespace arm_aot::cortex_m

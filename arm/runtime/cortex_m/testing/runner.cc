@@ -21,7 +21,7 @@ namespace {
 
 using namespace arm_aot;
 
-constexpr uint32_t kGuard = 64, kMaxBuffers = 64, kMaxScratch = 1 << 22, kOverran = 100;
+constexpr uint32_t kGuard = 64, kMaxBuffers = 128, kMaxScratch = 1 << 22, kOverran = 100;
 constexpr uint8_t kPattern = 0xA5;
 
 // Sanitizers do not see into assembly, so each buffer also has a pattern on both sides.
