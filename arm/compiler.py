@@ -1,15 +1,18 @@
 """The way from an exported program to one that is ready to be written."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch.export import ExportedProgram
 
-from arm.errors import CheckError
+from arm.errors import CheckError, Unsupported
 from arm.frontend.trace import example_inputs, trace
 from arm.graph.ir import Graph, Origin
 from arm.graph.program import Program
+from arm.legalize.legalize import legalize
 from arm.ops.lower import lower
 from arm.ops.rules import keeps
 from arm.optimize.passes import optimize
@@ -49,6 +52,21 @@ def _never_delegated(traced: Graph, options: Options) -> dict[int, str]:
     }
 
 
+def _cycles(options: Options, graph: Graph) -> float:
+    """Vela's estimate for a few real-valued operators. Any scales will do for that."""
+    from arm.backends.ethos_u import estimate
+
+    options = replace(options, io="int8", precision="a8w8", module_precision={})
+    sample = [torch.linspace(-1, 1, value.numel).view(value.shape) for value in graph.inputs]
+    try:
+        cycles = estimate(
+            legalize(quantize(graph, [], [sample], options).lowered.graph, options.target), options
+        ).cycles
+    except Unsupported:
+        cycles = None
+    return math.inf if cycles is None else cycles
+
+
 @torch.no_grad()
 def compile_program(
     exported: ExportedProgram,
@@ -72,7 +90,11 @@ def compile_program(
         if idle := idle_calls(traced.graph, on_cpu):
             on_cpu |= idle
             continue
-        graph, quantized, reasons = optimize(graph, target, is_quantized), None, dict[Origin, str]()
+        graph, quantized, reasons = (
+            optimize(graph, target, is_quantized, partial(_cycles, options)),
+            None,
+            dict[Origin, str](),
+        )
         if is_quantized:
             quantized = quantize(graph, traced.states, samples, options, progress)
             graph, reasons = quantized.lowered.graph, quantized.lowered.refused

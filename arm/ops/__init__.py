@@ -9,8 +9,13 @@ from arm.ops import (  # noqa: F401
     linear,
     movement,
     normalization,
+    ordering,
     pooling,
     quantized,
+    recurrent,
     reductions,
     resampling,
+    sampling,
+    scans,
+    scattering,
 )

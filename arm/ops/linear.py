@@ -1,10 +1,12 @@
 """Matrix products. One with a constant side is a 1x1 convolution, which has a scale for each channel."""
 
 import torch
+from torch import Tensor
 
 from arm.graph.ir import Value
 from arm.ops.arithmetic import promoted
-from arm.ops.rules import Lowering, Number, aten, rule
+from arm.ops.normalization import unnormalized
+from arm.ops.rules import Lowering, Number, aten, expansion, rule
 from arm.rewrite.builder import Builder
 
 
@@ -21,6 +23,10 @@ def matmul(b: Lowering, x: Value, y: Value) -> Value:
         x, y = promoted(b, x, y)
         products = b.mul(b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])))
         return b.reshape(b.sum(products, [-2]), shape)
+    if y.data is None and (softmax := unnormalized(b, x)):
+        total = matmul(b, softmax[0], y)
+        with b.wide():
+            return b.mul(total, softmax[1])
     if y.numel == y.shape[-2] * y.shape[-1]:
         if y.data is not None:
             return b.reshape(b.linear(x, y.data.reshape(y.shape[-2:]).T), shape)
@@ -46,3 +52,22 @@ def linear(b: Lowering, x: Value, weight: Value, bias: Value | None) -> Value:
 def addmm(b: Lowering, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
     product = b.mul(matmul(b, x, y), alpha)
     return b.add(product, b.mul(bias, beta)) if beta else product
+
+
+expansion(aten.addbmm.default)(lambda bias, x, y, beta=1, alpha=1: beta * bias + alpha * (x @ y).sum(0))
+
+
+@expansion(aten.bilinear.default)
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.nn.functional.linear((x[..., :, None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
+
+
+@expansion(aten._cdist_forward.default)
+def _cdist(x: Tensor, y: Tensor, p: float, *_: object) -> Tensor:
+    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1)
+
+
+@expansion(aten._pdist_forward.default)
+def _pdist(x: Tensor, p: float = 2) -> Tensor:
+    first, second = torch.triu_indices(len(x), len(x), 1)
+    return torch.linalg.vector_norm(x[first] - x[second], p, -1)

@@ -8,7 +8,7 @@ import torch
 from arm.errors import Unsupported
 from arm.graph.ir import Value
 from arm.ops.rules import Lowering, aten, rule
-from arm.rewrite.builder import Builder
+from arm.rewrite.builder import Builder, producer
 
 
 def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> Value:
@@ -21,16 +21,13 @@ def _by_channel(b: Builder, x: Value, *parameters: Value | None) -> list[Value |
 
 
 def _unit_rms(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
-    squares = b.mul(x, x)
     with b.wide():
-        scale = b.elementwise("rsqrt", b.add(b.mean(squares, axes), eps))
-    return b.mul(x, scale)
+        return b.mul(x, b.elementwise("rsqrt", b.add(b.mean(b.mul(x, x), axes), eps)))
 
 
 def _standardized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
-    centered = b.sub(x, b.mean(x, axes))
     with b.wide():
-        return _unit_rms(b, centered, axes, eps)
+        return _unit_rms(b, b.sub(x, b.mean(x, axes)), axes, eps)
 
 
 @rule(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
@@ -73,25 +70,49 @@ def group_norm(
     return _affine(b, normal, *_by_channel(b, x, weight, bias))
 
 
-def _exponentials(b: Builder, x: Value, axis: int) -> tuple[Value, Value, Value]:
-    """x less its maximum, the exponential of that, and their sum."""
-    shifted = b.elementwise("sub", x, b.reduce("reduce_max", x, [axis]), logits=True)
+def _shifted(b: Builder, x: Value, axis: int) -> Value:
+    return b.elementwise("sub", x, b.reduce("reduce_max", x, [axis]), logits=True)
+
+
+def _total(b: Builder, powers: Value, axis: int) -> Value:
+    total = b.sum(powers, [axis])
     with b.wide():
-        powers = b.elementwise("exp", shifted)
-        total = b.sum(powers, [axis])
-        return shifted, powers, b.clamp(total, low=1.0) if b.quantized else total  # Keeps a pole out of the tables.
+        return b.clamp(total, low=1.0) if b.quantized else total  # It is at least 1: keep a pole out of the tables.
 
 
 @rule(aten._softmax.default, aten._safe_softmax.default)
 def softmax(b: Builder, x: Value, axis: int, *_: Any) -> Value:
     x = b.with_rank(x, max(1, x.rank))
-    _, powers, total = _exponentials(b, x, axis)
+    shifted = _shifted(b, x, axis)
     with b.wide():
-        return b.mul(powers, b.elementwise("reciprocal", total))
+        powers = b.elementwise("exp", shifted)
+        share = b.elementwise("reciprocal", _total(b, powers, axis))
+        return b.mul(powers, share)
+
+
+def unnormalized(b: Builder, weights: Value) -> tuple[Value, Value] | None:
+    """A softmax over the last axis as its exponentials and each row's factor, which can wait until after a product.
+
+    The largest exponential of every row is 1, so they use all of their 8 bits, which probabilities seldom do.
+    """
+    node = producer(reshape.inputs[0] if (reshape := producer(weights, "reshape")) else weights, "mul")
+    exp = node and producer(node.inputs[0], "exp")
+    shift = exp and producer(exp.inputs[0], "sub")
+    if not (b.quantized and node and shift and shift.attrs.get("logits")):
+        return None
+    scores, axis = shift.inputs[0], -1
+    if scores.shape[-1] != weights.shape[-1] or node.inputs[1].shape[-1] > 1:
+        return None
+    with b.wide():
+        shifted = _shifted(b, scores, axis)
+    powers = b.elementwise("exp", shifted)
+    total = _total(b, powers, axis)
+    with b.wide():
+        return b.reshape(powers, weights.shape), b.reshape(b.elementwise("reciprocal", total), (*weights.shape[:-1], 1))
 
 
 @rule(aten._log_softmax.default)
 def log_softmax(b: Lowering, x: Value, axis: int, *_: Any) -> Value:
-    shifted, _, total = _exponentials(b, b.with_rank(x, max(1, x.rank)), axis)
+    shifted = _shifted(b, b.with_rank(x, max(1, x.rank)), axis)
     with b.wide():
-        return b.sub(shifted, b.elementwise("log", total))
+        return b.sub(shifted, b.elementwise("log", _total(b, b.elementwise("exp", shifted), axis)))

@@ -1,28 +1,34 @@
 """The order of the passes."""
 
 from collections.abc import Callable
+from functools import partial
 
 from arm.graph.ir import Graph
 from arm.optimize.affine import add_masks, affine_to_depthwise, fold_inputs, fold_outputs
-from arm.optimize.convolutions import shrink_strides
+from arm.optimize.convolutions import Measure, fill_lanes, maxima_across_rows, separate_pools, shrink_strides
 from arm.optimize.functions import fuse_functions
 from arm.optimize.layout import choose_layouts
+from arm.optimize.splits import split_convolutions
 from arm.optimize.sums import lower_sums
+from arm.optimize.transposes import plan_transposes
 from arm.rewrite.builder import Builder
 from arm.target import Target
 
 Pass = Callable[[Graph, Builder], Graph]
 
 
-def passes(target: Target, quantized: bool) -> list[Pass]:
+def passes(target: Target, quantized: bool, measure: Measure) -> list[Pass]:
     if not quantized:
         return [choose_layouts, fold_outputs, lower_sums]
-    first = [shrink_strides] if target.is_ethos_u else []
-    folds = [fold_outputs, fold_inputs, affine_to_depthwise, fold_outputs]
-    return [*first, add_masks, choose_layouts, *folds, fuse_functions, lower_sums]
+    folding = [add_masks, choose_layouts, fold_outputs, fold_inputs, affine_to_depthwise, fold_outputs]
+    if not target.is_ethos_u:
+        return [*folding, fuse_functions, split_convolutions, lower_sums]
+    shaping = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
+    moving = [split_convolutions, plan_transposes, split_convolutions, maxima_across_rows]
+    return [shrink_strides, *folding, fuse_functions, *shaping, *moving, lower_sums]
 
 
-def optimize(graph: Graph, target: Target, quantized: bool) -> Graph:
-    for each in passes(target, quantized):
+def optimize(graph: Graph, target: Target, quantized: bool, measure: Measure) -> Graph:
+    for each in passes(target, quantized, measure):
         graph = each(graph, Builder(target, quantized))
     return graph

@@ -4,7 +4,8 @@ Choices flow backwards, from readers to producers: a convolution can write any s
 the one that the concatenation, ReLU or table after it needs, and no rescale is left between them.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -13,14 +14,15 @@ import torch
 
 from arm.graph.ir import Graph, Node, Quant, Value
 from arm.quantize.observer import Observer, Range
-from arm.rewrite.builder import COMPARISONS, MOVEMENT, scalar_of
+from arm.rewrite.builder import COMPARISONS, MOVEMENT, producer, scalar_of
+from arm.rewrite.rebuild import sole_readers
 
 # These pick among their inputs' elements, so the result can keep the inputs' scale.
 KEEP_SCALE = MOVEMENT | {"clamp", "pad", "max_pool2d", "reduce_max", "reduce_min", "resize", "gather"}
 SHARE_SCALE = frozenset({"concat", "select", "maximum", "minimum", "scatter"})
 _SAME_WIDTH = SHARE_SCALE | COMPARISONS | {"add", "sub", "mul", "matmul"}
 _MAX_COARSENING = 2.5  # How much wider than its own a range a value takes to save one of its readers a rescale.
-_HEADROOM = 1.5  # For 16 bits, where a coarser step costs nothing and clipping would be the larger error.
+_HEADROOM = 1.4  # For 16 bits, where a coarser step costs nothing and clipping would be the larger error.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ def _float32(scale: float) -> float:
     return torch.tensor(min(max(scale, 1e-30), 1e36) if scale else 2.0**-10).item()
 
 
+def _with_headroom(seen: Range) -> Range:
+    """A power of two, so that like layers get like tables, which are stored once."""
+    peak = max(-seen.low, seen.high)
+    growth = 2 ** math.ceil(math.log2(peak * _HEADROOM)) / peak if peak > 1e-30 else 1.0
+    return Range(seen.low * growth, seen.high * growth)
+
+
 def is_real(value: Value) -> bool:
     return value.dtype == torch.float32
 
@@ -62,15 +71,19 @@ def _passes_through(node: Node) -> bool:
     return node.op in KEEP_SCALE or positive_factor(node) is not None
 
 
+def _sources(value: Value) -> Sequence[Value]:
+    """The values that hold the same numbers as this one, so that it needs no measuring of its own."""
+    node = value.node
+    same = node and (
+        node.op in ("reshape", "transpose", "tile", "reverse", "concat") or node.attrs.get("mode") == "nearest"
+    )
+    return node.inputs if node and same else ()
+
+
 def unobserved(graph: Graph) -> set[Value]:
-    """The values whose range follows from their one reader's."""
-    outputs = set(graph.outputs)
-    return {
-        value
-        for value, readers in graph.users().items()
-        if len(readers) == 1 and value not in outputs and value.node is not None
-        if readers[0].op in ("clamp", "reshape", "transpose") and value.node.op in ("conv2d", "depthwise_conv2d", "add")
-    }
+    """The values whose range follows from another's."""
+    clamped = {value for value, reader in sole_readers(graph).items() if reader.op == "clamp" and value.node}
+    return {value for value in clamped if producer(value, "conv2d", "depthwise_conv2d")}
 
 
 def wide_values(graph: Graph, seeds: Iterable[Value]) -> set[Value]:
@@ -115,7 +128,7 @@ class Formats:
     ) -> None:
         """Each pair in `tied` is a state before and after a call."""
         self.observers, self.wide = observers, wide
-        self._own: dict[Value, Range] = {}
+        self._own: dict[tuple[Value, torch.dtype], Range] = {}
         self._asked: dict[Value, list[tuple[Range, bool]]] = {}  # By each reader; True if only to save a rescale.
         self._pinned: dict[Value, Format] = {}
         for value in filter(is_real, graph.outputs):
@@ -131,6 +144,12 @@ class Formats:
 
     def own(self, value: Value, dtype: torch.dtype | None = None) -> Range:
         observer = self.observers.get(value)
+        if value.node and observer and not observer.is_masked and (sources := _sources(value)):
+            dtype = dtype or self.dtype(value)
+            key = (value, dtype)
+            if key not in self._own:
+                self._own[key] = reduce(or_, (self.own(source, dtype) for source in sources))
+            return self._own[key]
         if value.data is not None and observer is None:
             finite = value.data.nan_to_num(0.0, 0.0, 0.0)
             return Range(finite.min().item(), finite.max().item())
@@ -138,10 +157,10 @@ class Formats:
         if value.data is not None:
             return observer.seen
         if (dtype or self.dtype(value)) == torch.int16:
-            return Range(observer.seen.low * _HEADROOM, observer.seen.high * _HEADROOM)
-        if value not in self._own:
-            self._own[value] = observer.best_range(255)
-        return self._own[value]
+            return _with_headroom(observer.seen)
+        if (value, torch.int8) not in self._own:
+            self._own[value, torch.int8] = observer.best_range(255)
+        return self._own[value, torch.int8]
 
     def range(self, value: Value) -> Range:
         asked = self._asked.get(value) or [(self.own(value), False)]

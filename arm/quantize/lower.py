@@ -131,7 +131,7 @@ class _Lowerer:
 
     def like(self, node: Node, *inputs: Value, dtype: torch.dtype | None = None, **attrs: object) -> Value:
         """The node itself, over integers and without its hints."""
-        kept = {key: value for key, value in node.attrs.items() if key not in ("wide", "logits")}
+        kept = {key: value for key, value in node.attrs.items() if key not in ("wide", "logits", "factor")}
         output = Value(node.output.shape, dtype or inputs[0].dtype, dim_order=node.output.dim_order)
         self.b.nodes.append(Node(node.op, inputs, (output,), kept | attrs, node.origin))
         return output
@@ -245,7 +245,9 @@ class _Lowerer:
         worst = x.magnitude * x.value.shape[node.attrs["axis"]]
         factor = min(1.0, 2**29 / worst)
         total = self.like(node, self.b.widened(x, factor))
-        return self.b.finish(total, [x.quant.scale / factor], worst * factor, self.formats[node.output])
+        return self.b.finish(
+            total, [x.quant.scale / factor * node.attrs.get("factor", 1.0)], worst * factor, self.formats[node.output]
+        )
 
     def function(self, node: Node) -> Fixed:
         (source,), to = node.inputs, self.formats[node.output]

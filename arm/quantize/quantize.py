@@ -143,7 +143,11 @@ def _widened(values: Sequence[Value], before: float, after: float) -> str:
 
 
 def quantize(
-    graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], options: Options, progress: Callable[..., None]
+    graph: Graph,
+    states: Sequence[Tensor],
+    samples: Iterable[Sample],
+    options: Options,
+    progress: Callable[..., None] = lambda *_: None,
 ) -> Quantized:
     search, total = _Search(graph, states, samples, options), len(samples) if isinstance(samples, Sized) else 0
     search.calibrate(lambda done: progress("calibrating", done, total))

@@ -3,7 +3,7 @@
 Beside TOSA's operators, a real-valued graph has these. Quantization, or `arm/optimize/sums.py`, removes them.
 
     function      fn(x), element by element. It becomes a table.
-    sum           the sum over `axes`, which are kept, times `factor`.
+    sum           the sum over `axes`, which are kept, times `factor`. A `reduce_sum` may have a factor too.
     to_integer    real to integer by `quant`, which the model itself chose.
     from_integer  the reverse.
     reinterpret   the same memory, between a value with a dim order and one in the shape in which it is stored.
@@ -64,6 +64,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "reinterpret": _reinterpret,
     "function": lambda node, x: node.attrs["fn"](x),
     "sum": lambda node, x: x.sum(node.attrs["axes"], keepdim=True) * node.attrs["factor"],
+    "reduce_sum": lambda node, x: builtin.OPERATORS[node.op](node, x) * node.attrs.get("factor", 1),
     "to_integer": lambda node, x: quantized(x, node.attrs["quant"], node.output.dtype),
     "from_integer": lambda node, x: dequantized(x, node.attrs["quant"]),
     "quantize": lambda node, x: quantized(x, _quant(node.output), node.output.dtype),

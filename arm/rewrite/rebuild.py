@@ -8,9 +8,12 @@ from arm.rewrite.builder import Builder
 Rewrite = Callable[..., Value | None]
 
 
-def rebuild(graph: Graph, b: Builder, rewrite: Rewrite = lambda *_: None) -> Graph:
-    """`rewrite(b, node, *inputs)` gets the inputs as the new graph has them, and returns None to keep the node."""
-    new: dict[Value, Value] = {}
+def rebuild(graph: Graph, b: Builder, rewrite: Rewrite, new: dict[Value, Value] | None = None) -> Graph:
+    """`rewrite(b, node, *inputs)` gets the inputs as the new graph has them, and returns None to keep the node.
+
+    `new` is filled with the new value for each old one as the pass goes.
+    """
+    new = {} if new is None else new
     for node in graph.nodes:
         b.origin = node.origin
         inputs = [new.get(value, value) for value in node.inputs]
