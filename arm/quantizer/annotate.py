@@ -110,12 +110,12 @@ def _is_fused_with_user(node: Node, configs: Mapping[Node, QuantizationConfig | 
 
 
 def _parameters(node: Any, config: QuantizationConfig, static: set[Node], has_scale: bool) -> dict[Node, Any]:
-    source, weight, bias, *rest = [*node.args, None]
+    source, weight, bias = node.args[0], node.args[1], node.args[2] if len(node.args) > 2 else None
     if (spec := config.weight) is None:
         return {}
     per_channel = spec.qscheme in (torch.per_channel_symmetric, torch.per_channel_affine)
     if per_channel and "transpose" in _name(node):
-        if rest[3:4] not in ([], [None], [1]):
+        if node.args[6:7] not in ((), (1,)):
             return {}  # With groups, no axis of the weight is the output's channel.
         spec = replace(spec, ch_axis=1)
     if bias not in static:
