@@ -95,6 +95,12 @@ def test_arguments_keep_their_order_even_if_unused_or_repeated(direct_drive):
     assert_simulates(sketch, graph, replace(U55, direct_drive=direct_drive))
 
 
+def test_an_output_between_two_transposes_is_kept():
+    sketch = Sketch()
+    first = sketch.op("transpose", sketch.input((4, 8, 16)), perms=(1, 0, 2))
+    assert_simulates(sketch, sketch.graph(first, sketch.op("transpose", first, perms=(0, 2, 1))))
+
+
 @pytest.mark.parametrize("options", [U55, U85])
 def test_each_layer_has_its_source_line_and_its_share(options):
     delegate = ethos_u.estimate(network(), options)
@@ -144,13 +150,24 @@ def saturation_between_rescales(sketch, x):
     scaled(sketch, scaled(sketch, sketch.op("mul", x, x, dtype=int32), int8, 1), int16, 3)
 
 
+def reshaped_minimum(sketch, x):
+    sketch.op("reshape", sketch.op("reduce_min", sketch.op("reshape", x, shape=(16, 16)), axis=1), shape=(4, 4))
+
+
 def widened_convolution(sketch, x):
     sketch.conv(scaled(sketch, x, int16, 1), 4)
 
 
 @pytest.mark.parametrize(
     "build",
-    [add_of_whole_scales, zeros_around_a_zero_point, scaled_maximum, saturation_between_rescales, widened_convolution],
+    [
+        add_of_whole_scales,
+        zeros_around_a_zero_point,
+        scaled_maximum,
+        saturation_between_rescales,
+        reshaped_minimum,
+        widened_convolution,
+    ],
 )
 def test_what_vela_would_get_wrong_is_mended(build):
     sketch = Sketch()

@@ -93,7 +93,7 @@ def _run(options: Options, more_flags: Sequence[str], job: Callable[[Any, str, s
             result, log = isolated(command)
         except Failed as failure:
             before, started, after = failure.log.partition(_STARTED)
-            reason = _reason(f"{after} {failure}")
+            reason = _reason(f"{failure}\n{after}")
             if not started or re.search(r"not configured|Invalid (System Config|Compiler Options)", reason):
                 cause = before.partition("error: ")[2].strip() or reason
                 raise InputError(f"Vela refuses its flags or {options.vela_config}: {cause}") from None
@@ -104,7 +104,9 @@ def _run(options: Options, more_flags: Sequence[str], job: Callable[[Any, str, s
 
 
 def _reason(log: str) -> str:
-    return re.sub(r"\s+", " ", re.sub(r"\x1b\[[0-9;]*m", "", log)).strip()[-500:]
+    """One line. Vela repeats itself for each operator, and prints some errors as well as raising them."""
+    lines = (line.strip() for line in re.sub(r"\x1b\[[0-9;]*m|Compilation failed: ", "", log).splitlines())
+    return " ".join(dict.fromkeys(filter(None, lines)))[:500]
 
 
 def _result(model: Any) -> Result:

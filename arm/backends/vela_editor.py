@@ -9,6 +9,7 @@ import torch
 from arm.graph.ir import Graph, Node, Origin, Shape, Value
 
 RESHAPES = ("reshape", "identity")
+UNIT_SCALE: dict[str, Any] = {"multiplier": (1 << 30,), "shift": (30,)}
 
 
 class Editor:

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from arm.backends.vela_editor import Editor, filled
+from arm.backends.vela_editor import RESHAPES, Editor, filled
 from arm.graph.ir import Graph, Node, Value
 
 _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _WINDOWS = ("conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d")
+_VIEWS = (*RESHAPES, "transpose")
 
 
 def with_fences(graph: Graph) -> Graph:
@@ -39,6 +40,8 @@ class _Fencer(Editor):
         inputs = node.inputs
         if _is_split(node):
             inputs = tuple(map(self._unsliced, inputs))
+        elif node.op in _VIEWS and inputs[0] in self.graph.outputs and self._is_view(inputs[0]):
+            inputs = (self._fence(inputs[0]),)  # Two views are merged, even if the first is an output.
         elif node.op in ("concat", "pad"):
             inputs = tuple(self._fence(x) if _is_split(self._source(x, "rescale")) else x for x in inputs)
         elif node.op == "rescale" and (source := self._source(inputs[0])) and source.attrs.get("mode") == "nearest":
@@ -46,21 +49,26 @@ class _Fencer(Editor):
 
         if node.op in ("clamp", "table") and _has_batch(inputs[0]):
             self._replace(node, self._activation(node.op, inputs[0], node.output.dtype, **node.attrs))
-        elif node.op in ("reduce_max", "reduce_min") and self._is_seen_in_another_shape(inputs[0]):
+        elif node.op == "reduce_min" or (node.op == "reduce_max" and self._is_seen_in_another_shape(inputs[0])):
             # Vela reshapes the operand like this itself, but then sizes its buffer by the shape that it was given.
             shape, axis = inputs[0].shape, node.attrs["axis"]
             before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
             x = self._emit("reshape", inputs[0], shape=(before, shape[axis], after))
-            self._replace(node, self._emit(node.op, x, shape=(before, 1, after), axis=1))
+            y = self._emit(node.op, x, shape=(before, 1, after), axis=1)
+            # A minimum is a maximum between two negations, and the second takes the shape of a reshape behind it.
+            self._replace(node, self._fence(y) if node.op == "reduce_min" else y)
         else:
             self._append(node, inputs=inputs)
+
+    def _is_view(self, x: Value) -> bool:
+        return x in self._makers and self._makers[x].op in _VIEWS
 
     def _is_seen_in_another_shape(self, x: Value) -> bool:
         return self._source(x) is not self._makers.get(x) or _is_split(self._source(x, "rescale"))
 
     def _unsliced(self, x: Value) -> Value:
-        """The fence goes right after the slice, so that a rescale behind it is still fused."""
-        source = self._source(x, "rescale")
+        """The fence goes right after the slice, so that a rescale behind it is still fused. Transposes may cancel."""
+        source = self._source(x, "rescale", "transpose")
         if source is None or source.op != "slice":
             return x
         if (maker := self._makers[x]) is source:

@@ -33,7 +33,15 @@ def pooled(s, x, kernel, pad=(0, 0, 0, 0)):
     return s.op("max_pool2d", x, kernel=kernel, stride=(1, 1), pad=pad)
 
 
+def gram_matrix_of_a_slice(s):
+    x = sliced(s, (1, 20, 8, 6), (0, 5, 0, 0), (1, 3, 8, 6))
+    columns = s.op("transpose", s.op("reshape", x, shape=(3, 8, 6)), perms=(0, 2, 1))
+    return s.op("matmul", s.op("reshape", x, shape=(3, 8, 6)), columns, dtype=int32)
+
+
 CASES = {
+    "slice_then_transpose_then_matmul": gram_matrix_of_a_slice,
+    "reduce_min_then_reshape": lambda s: s.op("reshape", s.op("reduce_min", s.input((8, 4, 8)), axis=1), shape=(8, 8)),
     "batched_1x1_conv_then_clamp": lambda s: clamped(s, s.conv(s.input((2, 1, 1, 19), int16), 24, kernel=1)),
     "reshape_to_a_batch_then_clamp": lambda s: clamped(
         s, s.op("reshape", s.rescale(s.input((2, 7, 6, 32), int32), int16, 14), shape=(6, 7, 2, 32))

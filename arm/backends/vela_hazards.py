@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import torch
 
-from arm.backends.vela_editor import Editor, filled
+from arm.backends.vela_editor import UNIT_SCALE, Editor, filled
 from arm.backends.vela_fences import with_fences
 from arm.errors import Unsupported
-from arm.graph.ir import Graph, Node
+from arm.graph.ir import Graph, Node, Value
 from arm.target import Target
 
 _CONVS = ("conv2d", "depthwise_conv2d", "conv3d", "transpose_conv2d")
@@ -26,12 +26,21 @@ class _Mender(Editor):
 
     def _add(self, node: Node, target: Target) -> None:
         _refuse(node, target)
+        if target.is_u55_like and node.op == "reduce_min" and node.output.dtype in (torch.int8, torch.int16):
+            # Vela does the same, but with the shapes of whatever reshapes lie before and after.
+            largest = self._emit("reduce_max", self._inverted(node.inputs[0]), shape=node.output.shape, **node.attrs)
+            return self._replace(node, self._inverted(largest))
         sources, (x, *others) = [self._source(value) for value in node.inputs], node.inputs
         if sources[0] and _fuses_wrongly(sources[0], node, target):
             x = self._unclamped(x)  # No scale or padding is fused across it.
         elif target.is_u55_like and _scales_wrongly(node, sources):
             x = self._emit("mul", x, filled(x, 1))
         self._append(node, inputs=(x, *others))
+
+    def _inverted(self, x: Value) -> Value:
+        """-1 - x, which reverses the order and cannot overflow."""
+        wide = (self._emit("rescale", value, dtype=torch.int32, **UNIT_SCALE) for value in (filled(x, -1), x))
+        return self._emit("rescale", self._emit("sub", *wide, shape=x.shape), dtype=x.dtype, **UNIT_SCALE)
 
 
 def _refuse(node: Node, target: Target) -> None:

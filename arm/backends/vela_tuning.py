@@ -8,13 +8,12 @@ import math
 
 import torch
 
-from arm.backends.vela_editor import RESHAPES, Editor, filled
+from arm.backends.vela_editor import RESHAPES, UNIT_SCALE, Editor, filled
 from arm.backends.vela_transposes import SWAP_INNER, plan_transpose
 from arm.graph.ir import Graph, Node, Value
 from arm.target import Target
 
 _NARROW = (torch.int8, torch.int16)
-_UNIT = {"multiplier": (1 << 30,), "shift": (30,)}
 _MOVES = ("concat", "gather", "pad", "reverse", "scatter", "slice", "tile", "transpose", *RESHAPES)
 _WINDOWS = ("conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d")
 
@@ -56,20 +55,20 @@ class _Tuner(Editor):
         """Whether the elementwise unit moves `x` faster. It would take a batch one item at a time."""
         if x.dtype not in _NARROW or x.data is not None or math.prod(x.shape[:-3]) > 1:
             return False
-        return not self._on_u55 or x.dtype == torch.int16 or x.shape[-2:-1] == (1,) and x.numel > x.shape[-1]
+        return not self._on_u55 or x.dtype == torch.int16 or (x.shape[-2:-1] == (1,) and x.numel > x.shape[-1])
 
     def _times_one(self, x: Value, zero_point: int = 0) -> Value:
         """x - zero_point, in int32."""
         operands = (x, filled(x, 1))
         if zero_point:
             operands = (
-                self._emit("rescale", x, dtype=torch.int32, input_zp=zero_point, **_UNIT),
-                self._emit("rescale", operands[1], dtype=torch.int32, **_UNIT),
+                self._emit("rescale", x, dtype=torch.int32, input_zp=zero_point, **UNIT_SCALE),
+                self._emit("rescale", operands[1], dtype=torch.int32, **UNIT_SCALE),
             )
         return self._emit("mul", *operands, dtype=torch.int32)
 
     def _copy(self, x: Value) -> Value:
-        return self._emit("rescale", self._times_one(x), dtype=x.dtype, **_UNIT) if self._gains(x) else x
+        return self._emit("rescale", self._times_one(x), dtype=x.dtype, **UNIT_SCALE) if self._gains(x) else x
 
     def _rescale(self, node: Node) -> None:
         x, host = node.inputs[0], self._host(node.inputs[0])
@@ -122,7 +121,7 @@ class _Tuner(Editor):
     def _transpose(self, node: Node) -> None:
         x, perms = node.inputs[0], tuple(node.attrs["perms"])
         steps = plan_transpose(tuple(x.shape), perms, self._on_u55)
-        if not steps or x.dtype not in _NARROW or self._is_fused_transpose(x):
+        if steps is None or (steps and (x.dtype not in _NARROW or self._is_fused_transpose(x))):
             return self._append(node)
         for index, (shape, swap) in enumerate(steps):
             if index == 0 and self._is_shared(x) and (kept := _in_own_shape(x, shape, swap)):
