@@ -36,7 +36,7 @@ def pooled(s, x, kernel, pad=(0, 0, 0, 0)):
 def gram_matrix_of_a_slice(s):
     x = sliced(s, (1, 20, 8, 6), (0, 5, 0, 0), (1, 3, 8, 6))
     columns = s.op("transpose", s.op("reshape", x, shape=(3, 8, 6)), perms=(0, 2, 1))
-    return s.op("matmul", s.op("reshape", x, shape=(3, 8, 6)), columns, dtype=int32)
+    return s.op("matmul", s.op("reshape", clamped(s, x), shape=(3, 8, 6)), columns, dtype=int32)
 
 
 CASES = {

@@ -164,11 +164,13 @@ class RandomSketch(Sketch):
                 product = self.op("mul", self.widened(x), self.widened(other))
                 return self.scaled(product, x.dtype, 8 * x.dtype.itemsize - 1)
             case "max" if x.shape[axis] > 1:
-                return self.op("reduce_max", x, axis=axis)
+                return self.op(self.pick("reduce_max", "reduce_min"), x, axis=axis)
             case "total" if x.shape[axis] > 1:
                 return self.scaled(self.op("reduce_sum", self.widened(x), axis=axis), x.dtype, 2)
             case "matmul" if x.dtype == int8 and x.rank == 3:
-                if x.shape[2] < 40 and self.pick(False, True):
+                if x.shape[1] < 20 and other.shape == x.shape and self.pick(False, True):
+                    operands = other, self.op("transpose", x, perms=(0, 2, 1))
+                elif x.shape[2] < 40 and self.pick(False, True):
                     operands = self.input((x.shape[0], 3, x.shape[1])), x
                 else:
                     operands = x, self.input((x.shape[0], x.shape[2], 3))
