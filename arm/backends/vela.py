@@ -129,6 +129,6 @@ def _result(model: Any) -> Result:
         )
         for row in rows("perf")
     ]
-    weights, inputs, outputs = model.read_only.data, ports(model.inputs), ports(model.outputs)
-    payload = Payload(model.command_stream, weights, model.scratch.size, inputs, outputs)
+    weights = model.read_only.data or b"\0"  # As Vela's command writes it when there are none.
+    payload = Payload(model.command_stream, weights, model.scratch.size, ports(model.inputs), ports(model.outputs))
     return Result(payload, model.scratch_fast.size, report.totalCycles, operations)
