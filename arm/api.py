@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from arm.compat.samples import spanning_samples
 from arm.compiler import Compiled, compile_program
 from arm.engines.host import decode_outputs, delegates, encode_inputs, graph_executor
 from arm.errors import CheckError
@@ -23,7 +24,7 @@ from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
 from arm.frontend.model import Model
 from arm.frontend.models import as_model, load_model
 from arm.frontend.samples import Samples, load_samples, only_sample
-from arm.frontend.signature import Sample, check_finite
+from arm.frontend.signature import Inputs, Sample, check_finite
 from arm.graph.program import Program
 from arm.options import Options
 from arm.pte.read import read_pte
@@ -141,34 +142,43 @@ def compile(
     return result
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """Float sums, and so the scales, would otherwise depend on the number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_on_one_thread()
 def build(model: Model, request: Request, progress: Callable[..., None] = lambda *_: None) -> Result:
-    """A result that misses `min_sqnr` is returned, with its `failure`, so that its report can be read."""
-    options, images = request.options, request.images
+    """A result that misses a limit is returned, with its `failure`, so that its report can be read."""
+    options = request.options
     if options.target.family is Family.CORTEX_M and options.quantize and not request.explicit_layout:
         model = model.with_example(tuple(map(_channels_last, model.signature.examples)))
-    signature = model.signature
     model.check_module_paths(options.module_precision)
-
     progress("reading the data")
-    calibration, test = Samples.of(signature.examples), None
-    if request.calibration_data is not None:
-        data = request.calibration_data
-        calibration = load_samples(data, signature, images, "calibration_data", MAX_CALIBRATION_SAMPLES)
-    if request.test_data is not None:
-        test = load_samples(request.test_data, signature, images, "test_data")
+    given, test = _load_data(model, request)
+    samples = given or Samples.of(model.signature.examples)
 
     progress("exporting")
     exported, notes = export(model, request.try_strict)
-    is_float = [tensor.is_floating_point() for tensor in signature.examples]
+    calibration: Iterable[Inputs] = samples
+    calibration_count = None
     if is_quantized(exported):
-        options = replace(options, quantize=options.target.integers)
+        options, calibration = replace(options, quantize=options.target.integers), given or spanning_samples(exported)
     elif options.quantize:
-        for name, tensor in zip(signature.names, signature.examples * (request.calibration_data is None)):
-            check_finite(tensor, f"{model.name}: the example input {name}")
-        notes += concerns.about_calibration(calibration, signature.names, is_float)
-    if (calibration.has_images or (test and test.has_images)) and is_float[0]:
-        notes += concerns.about_images(images)
-    notes += concerns.about_flags(options)
+        inputs = () if given else zip(model.signature.names, model.signature.examples)
+        for kind, tensors in (("weight", exported.named_parameters()), ("example input", inputs)):
+            for name, tensor in tensors:
+                check_finite(tensor, f"{model.name}: the {kind} {name}")
+        notes += concerns.about_calibration(samples, model.signature)
+        calibration_count = len(given or ())
+    if any(data and data.has_images for data in (given, test)) and model.signature.examples[0].is_floating_point():
+        notes += concerns.about_images(request.images)
 
     compiled = compile_program(exported, options, calibration, progress=progress)
     pte = write_pte(compiled.program, options).data
@@ -177,17 +187,25 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
         "target": options.target.name,
         "precision": _precision(compiled.program, options),
         "delegated_ops": len(compiled.delegated),
-        "calibration_samples": len(calibration) * (request.calibration_data is not None) if options.quantize else None,
+        "calibration_samples": calibration_count,
     }
     if options.intermediates:
         _remove_stale_dumps(options.intermediates, report["delegates"])
-    report["warnings"] = [*notes, *compiled.warnings, *concerns.about_program(report, options)]
-    result = Result(pte, report, model, exported, options, compiled, test or calibration)
+    notes += (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
+    result = Result(pte, report | {"warnings": notes}, model, exported, options, compiled, test or samples)
     if request.verify:
-        _verify(result, "test" if test else "example" if request.calibration_data is None else "calibration", progress)
+        _verify(result, "test" if test else "calibration" if given else "example", progress)
     if options.sram_limit is not None and report["ram_bytes"] > options.sram_limit:
         result.failure = f"It needs {report['ram_bytes']:,} bytes of RAM, over the limit of {options.sram_limit:,}."
     return result
+
+
+def _load_data(model: Model, request: Request) -> tuple[Samples | None, Samples | None]:
+    def load(what: str, limit: int | None) -> Samples | None:
+        data = getattr(request, what)
+        return None if data is None else load_samples(data, model.signature, request.images, what, limit)
+
+    return load("calibration_data", MAX_CALIBRATION_SAMPLES), load("test_data", None)
 
 
 def _precision(program: Program, options: Options) -> str:

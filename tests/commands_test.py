@@ -405,6 +405,7 @@ def test_warnings(aot, flags, warning):
         ("-m cut.pt2", "cut.pt2: it does not load"),
         ("-m huge.pt2", "over the limit of 2 GiB"),
         ("-m broken.py", "broken.py:4: return x +"),
+        ("-m diverged.py -q", "the weight conv.bias holds NaN"),
         ("-m quits.py", "quits.py:1: raise SystemExit"),
         ("-m branches.py", "branches.py:4: return x if x.sum() > 0 else -x"),
     ],
@@ -422,6 +423,7 @@ def test_bad_input_gets_a_few_lines_and_status_2(aot, net, flags, message):
         "cut.pt2": lambda path: path.write_bytes(Path("data.pt").read_bytes()[:500]),
         "huge.pt2": lambda path: (path.touch(), os.truncate(path, limits.MAX_MODEL_BYTES + 1)),
         "broken.py": lambda path: path.write_text(FORMULA.format("x +")),
+        "diverged.py": lambda path: path.write_text(NET + "ModelUnderTest.conv.bias.data[0] = torch.nan"),
         "quits.py": lambda path: path.write_text("raise SystemExit(0)"),
         "branches.py": lambda path: path.write_text(FORMULA.format("x if x.sum() > 0 else -x")),
     }

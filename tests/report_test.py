@@ -25,8 +25,11 @@ class Net(nn.Module):
         x = self.small(x)
         x = getattr(self, NAME)(x)  # </code><script>alert(2)</script>
         x = self.head(x)
-        return x.flatten().sort().values
+        return torch.ops.report.flip(x)
 
+torch.library.define("report::flip", "(Tensor x) -> Tensor")
+torch.library.define("report::flip.out", "(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+torch.library.impl("report::flip", "CompositeExplicitAutograd", torch.neg)
 ModelUnderTest, ModelInputs = Net(), (torch.randn(1, 2, 16, 16),)
 """
 # Frames the report, and writes down what the browser made of it.
@@ -39,7 +42,7 @@ INSPECTOR = """\
     tables: Object.fromEntries(all('table').map(t => [t.id, [...t.rows].map(r => [...r.cells].map(c => c.innerText))])),
     bars: all('svg').map(svg => [...svg.querySelectorAll('rect')].map(bar => bar.getBoundingClientRect().height)),
     active: all('script, img, link, iframe, [src], [onerror], [href]:not([href^=\\'#\\'])').length,
-    dangling: all('a').map(a => a.getAttribute('href')).filter(to => !page.querySelector(to)),
+    dangling: all('a[href]').map(a => a.getAttribute('href')).filter(to => !page.querySelector(to)),
     loaded: this.contentWindow.performance.getEntriesByType('resource').length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
   })"></iframe>
@@ -65,7 +68,7 @@ def test_it_leads_with_three_changes(shown):
     page, _ = shown
     assert page["headings"][0] == "The changes that would help most"
     on_cpu, calibrate, costly = page["advice"]
-    assert "aten.sort" in on_cpu and "a<b>.py:14" in on_cpu
+    assert "report.flip" in on_cpu and "a<b>.py:14" in on_cpu
     assert "--calibration_data" in calibrate
     assert f"Make {NAME} cheaper" in costly
 
@@ -73,12 +76,13 @@ def test_it_leads_with_three_changes(shown):
 def test_each_figure_is_tied_to_its_line(shown):
     page, report = shown
     tables = page["tables"]
-    assert tables["cpu"][1][1:] == ["a<b>.py:14 return x.flatten().sort().values", report["cpu_ops"][0]["reason"]]
+    assert tables["cpu"][1][1:] == ["a<b>.py:14 return torch.ops.report.flip(x)", report["cpu_ops"][0]["reason"]]
     layer, source, cycles, _ = tables["cycles"][1]
     assert layer.startswith(NAME) and source.startswith("a<b>.py:12 x = getattr")
     assert report["cycles"] / 2 < int(cycles.replace(",", "")) < report["cycles"]
     assert sum(row["cycles"] or 0 for row in report["layers"]) == pytest.approx(report["cycles"], rel=0.02)
     assert [row[3] for row in tables["peak"][1:3]] == ["12.0 KiB", "8.0 KiB"]  # 48 and 32 channels of 16x16.
+    assert max(row["weight_bytes"] for row in report["layers"]) == 48 * (32 * 5 * 5 + 4)
     assert max(step["bytes"] for step in report["memory"]["timeline"]) <= report["ram_bytes"]
     assert all("a<b>.py:" in row[1] for row in tables["error"][1:]) and len(tables["error"]) > 1
     assert [round(max(heights)) for heights in page["bars"]] == [100] * 3

@@ -20,10 +20,14 @@ def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list
     notes = []
     if isinstance(model.source, ExportedProgram):
         _check_size(model.name, len(model.source.graph.nodes))
+        if any(map(_is_training, model.source.graph.nodes)):
+            notes.append(f"{model.name} was exported in training mode. Call eval() on the model and export it again.")
         if is_dynamic(model.source):
             notes.append(f"{model.name} has dynamic shapes. It is compiled for the example's alone: {model.signature}.")
         elif _input_layouts(model.source) == [tensor.is_contiguous() for tensor in model.signature.examples]:
-            return model.source, []
+            return model.source, notes
+    if any(hasattr(layer, "calculate_qparams") for layer in model.module.modules()):
+        raise InputError(f"{model.name}: it is prepared for quantization, and not converted. Call convert_pt2e on it.")
     with model.evaluating(), _Counter(model.name):  # Far quicker than tracing, and its errors are plainer.
         if not model(model.signature.examples):
             raise InputError(f"{model.name}: the model returns no tensor. Make forward() return its result.")
@@ -33,9 +37,11 @@ def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list
             return _trace(model, strict, notes), notes
         except Exception as error:
             failures.append(error)
-    mend = "Rewrite that line with tensor operations."
+    mend = "Change the model until torch.export.export takes it; --debug shows the whole error."
     if "data-dependent" in str(failures[0]):
         mend = "Python cannot branch on a tensor's values in an exported model: use torch.where or torch.cond."
+    elif "PackedParams" in str(failures[0]):
+        mend = "It was quantized in eager mode. Give the float model, or one that PT2E has quantized."
     raise InputError(f"{model.name}: the model does not export.\n{blame(failures[0])}\n{mend}") from failures[0]
 
 
@@ -45,6 +51,14 @@ def is_dynamic(exported: ExportedProgram) -> bool:
 
 def is_quantized(exported: ExportedProgram) -> bool:
     return any(getattr(node.target, "namespace", "") == "quantized_decomposed" for node in exported.graph.nodes)
+
+
+def _is_training(node: torch.fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    if schema is None or not ("dropout" in schema.name or "batch_norm" in schema.name):
+        return False
+    given = dict(zip((formal.name for formal in schema.arguments), node.args))
+    return bool((given.get("train") and given.get("p")) or (given.get("training") and given.get("running_mean")))
 
 
 def _inputs(exported: ExportedProgram) -> list[torch.Tensor]:
@@ -69,9 +83,15 @@ def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
         hook.remove()
     add_missing_sources(exported, model.module)
     for message in (str(warning.message) for warning in caught):
-        if "assigned during export" in message and "_flat_weights" not in message:
+        if "assigned during export" in message and _remembers(model):
             notes.append(f"{message.split('. ')[0]}, so it is not kept between calls. Use register_buffer for state.")
     return exported
+
+
+def _remembers(model: Model) -> bool:
+    """Some layers assign attributes that only cache their weights."""
+    with model.evaluating():
+        return not all(map(torch.equal, model(model.signature.examples), model(model.signature.examples)))
 
 
 def _check_size(name: str, operators: int) -> None:

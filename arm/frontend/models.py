@@ -4,6 +4,7 @@ import difflib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import sys
 import zipfile
@@ -25,7 +26,7 @@ from arm.frontend.model import Model, blame
 from arm.frontend.names import IMAGE_SUFFIXES, data_files, is_variable, split_model_name
 from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Signature, arrays_in, check_finite
-from arm.frontend.sources import noting_where_layers_are_added
+from arm.frontend.sources import noting_where_layers_are_made
 
 _SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, or save it with torch.export.save."
 
@@ -163,7 +164,7 @@ def _run_file(path: Path) -> dict[str, Any]:
     spec = importlib.util.spec_from_file_location(name, location, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with _users_code(path), noting_where_layers_are_added():
+    with _users_code(path), noting_where_layers_are_made():
         if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
             raise ValueError("Python cannot read UTF-16: save the file as UTF-8")
         loader.exec_module(module)
@@ -193,7 +194,10 @@ def _pick_model(path: Path, variables: dict[str, Any], name: str) -> tuple[Any, 
     """The variable is a model, or a class or a function that makes one, with or without its inputs."""
     source = _variable(path, variables, name)
     if callable(source) and not isinstance(source, torch.nn.Module | ExportedProgram):
-        with _users_code(path), noting_where_layers_are_added():
+        formals = inspect.signature(source).parameters.values()
+        if needed := [p.name for p in formals if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]:
+            raise InputError(f"{path}: {name} needs the arguments {', '.join(needed)}. Name a model made with them.")
+        with _users_code(path), noting_where_layers_are_made():
             source = source()
     return source if isinstance(source, tuple) and len(source) == 2 else (source, variables.get("ModelInputs"))
 

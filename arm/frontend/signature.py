@@ -114,7 +114,8 @@ class Signature:
 
 
 def check_finite(tensor: torch.Tensor, what: str) -> None:
-    if tensor.is_floating_point() and not tensor.isfinite().all():
+    # A sum is far quicker, and is finite only if all its terms are.
+    if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
         fault = "NaN" if tensor.isnan().any() else "infinity"
         raise InputError(f"{what} holds {fault}. Remove or replace those values.")
 

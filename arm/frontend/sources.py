@@ -10,19 +10,25 @@ from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 _TORCH = tuple(torch.__path__)
-_added_at = WeakIdKeyDictionary()  # A line of a stack trace for each module.
+_made_at = WeakIdKeyDictionary()  # A line of a stack trace for each module.
 
 
 @contextmanager
-def noting_where_layers_are_added() -> Iterator[None]:
-    def note(_parent: nn.Module, _name: str, layer: nn.Module | None) -> None:
-        frame: FrameType | None = sys._getframe(1)
+def noting_where_layers_are_made() -> Iterator[None]:
+    """The line that makes a layer's weights or, if it has none, that adds it to its parent."""
+
+    def note(layer: nn.Module | None) -> None:
+        frame: FrameType | None = sys._getframe(2)
         while frame and frame.f_code.co_filename.startswith(_TORCH):
             frame = frame.f_back
-        if frame and layer is not None:
-            _added_at.setdefault(layer, f'File "{frame.f_code.co_filename}", line {frame.f_lineno}, in <model>\n')
+        if frame and layer is not None and layer not in _made_at:
+            _made_at[layer] = f'File "{frame.f_code.co_filename}", line {frame.f_lineno}, in <model>\n'
 
-    with nn.modules.module.register_module_module_registration_hook(note):
+    hooks = nn.modules.module
+    with (
+        hooks.register_module_parameter_registration_hook(lambda layer, _name, _parameter: note(layer)),
+        hooks.register_module_module_registration_hook(lambda _parent, _name, layer: note(layer)),
+    ):
         yield
 
 
@@ -31,6 +37,6 @@ def add_missing_sources(exported: torch.export.ExportedProgram, model: nn.Module
     layers = dict(model.named_modules(remove_duplicate=False))
     for node in exported.graph.nodes:
         stack = (layers.get(path) for path, _ in reversed((node.meta.get("nn_module_stack") or {}).values()))
-        line = next((_added_at[layer] for layer in stack if layer is not None and layer in _added_at), "")
+        line = next((_made_at[layer] for layer in stack if layer is not None and layer in _made_at), "")
         if line and node.meta.get("stack_trace"):
             node.meta["stack_trace"] = line + node.meta["stack_trace"]

@@ -57,7 +57,7 @@ def _placement(report: Report) -> Iterator[Change]:
     on_cpu = [layer for layer in report["layers"] if layer["runs_on"] == "cpu"]
     if on_cpu and all(layer["reason"] == NOT_DELEGATED for layer in on_cpu):
         yield Change(5, "Delegate the model", "Every operator runs on the CPU. Give --quantize and --delegate.")
-    elif on_cpu and report["calibration_samples"] is None and report["target"] not in ("vgf", "TOSA-1.0+FP"):
+    elif on_cpu and report["precision"] == "float" and report["target"] not in ("vgf", "TOSA-1.0+FP"):
         yield Change(5, "Quantize the model", f"{report['target']} speeds up integers only. Add --quantize.")
     else:
         for (op, reason), count in Counter((layer["op"], layer["reason"]) for layer in on_cpu).items():

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from arm.engines.host import all_nodes, delegates
 from arm.frontend.arrays import dtype_name
-from arm.graph.ir import Graph, Node, Origin, Value
+from arm.graph.ir import INT4, Graph, Node, Origin, Value
 from arm.graph.program import Program
 from arm.report.facts import NOT_DELEGATED, Report, source_of
 from arm.runtime.needs import ETHOS_U
@@ -21,6 +21,11 @@ def layer_facts(program: Program, delegated: Sequence[Origin], errors: Sequence[
     for delegate in delegates(program):
         for cost in delegate.layers if delegate.backend == ETHOS_U else ():
             cycles[cost.origin if cost.origin.index >= 0 else Origin()] += cost.cycles
+    graphs = (program.graph, *(delegate.graph for delegate in delegates(program) if delegate.graph))
+    readers = {v: node.origin for graph in graphs for node in graph.nodes for v in node.inputs if v.data is not None}
+    weights: Counter[Origin] = Counter()
+    for constant, origin in readers.items():
+        weights[origin] += constant.nbytes // (2 if constant.dtype == INT4 else 1)
     sqnr = {origin: round(max(-99.0, min(float(value), 99.0)), 2) for origin, value in errors}
     origins = sorted(dict.fromkeys([*delegated, *reasons, *cycles, *sqnr]), key=lambda o: (o.index < 0, o.index))
     return [
@@ -29,6 +34,7 @@ def layer_facts(program: Program, delegated: Sequence[Origin], errors: Sequence[
             "runs_on": "cpu" if origin in reasons else "delegate",
             "reason": reasons.get(origin),
             "cycles": cycles.get(origin),
+            "weight_bytes": weights[origin],
             "sqnr_db": sqnr.get(origin),
         }
         for origin in origins

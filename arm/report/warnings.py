@@ -1,11 +1,12 @@
 """Warnings about requests and results that are legal, but seldom what was meant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from arm.backends.vela_config import load_config
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
 from arm.frontend.samples import Samples
+from arm.frontend.signature import Signature
 from arm.options import DEFAULT_MIN_SQNR_DB, Options
 from arm.report.advice import accuracy_mend
 from arm.report.facts import Report
@@ -23,9 +24,10 @@ def about_flags(options: Options) -> Iterator[str]:
         yield f"Without --delegate every operator runs on the CPU, and {target.name} is not used."
 
 
-def about_calibration(samples: Samples, names: Sequence[str], is_float: Sequence[bool]) -> Iterator[str]:
-    mend = "Give real samples with --calibration_data."
-    constant = [name for name, real, (low, high) in zip(names, is_float, samples.ranges) if real and low == high]
+def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
+    mend, names = "Give real samples with --calibration_data.", signature.names
+    inputs = zip(names, signature.examples, samples.ranges)
+    constant = [name for name, example, (low, high) in inputs if example.is_floating_point() and low == high]
     if constant:
         yield f"The calibration data of {', '.join(constant)} is constant, so other values will be clipped. {mend}"
     if len(samples) == 1 and names:
