@@ -1,7 +1,7 @@
 """The way from an exported program to one that is ready to be written."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 from arm.errors import CheckError, Unsupported
 from arm.frontend.trace import example_inputs, trace
-from arm.graph.ir import Graph, Origin
+from arm.graph.ir import Graph, Node, Origin
 from arm.graph.program import Program
 from arm.legalize.legalize import legalize
 from arm.ops.lower import lower
@@ -22,7 +22,8 @@ from arm.partition.delegates import Refused, delegate
 from arm.partition.place import idle_calls, lookups_on_cpu, place
 from arm.quantize.calibrate import Sample
 from arm.quantize.quantize import Quantized, quantize
-from arm.target import TARGETS
+from arm.target import TARGETS, Target
+from arm.partition.ram import over_limit, ram_needs
 
 _FALLBACK_CORE = TARGETS["cortex-m55"]  # The core that Arm pairs with its NPUs.
 
@@ -80,7 +81,8 @@ def compile_program(
     if next(iter(samples), None) is None:
         samples = [example_inputs(exported)]
     progress("tracing")
-    traced = trace(exported, keeps(is_quantized) if options.delegate else has_kernel)
+    warnings: list[str] = []
+    traced = trace(exported, keeps(is_quantized) if options.delegate else has_kernel, warnings.append)
     on_cpu = _never_delegated(traced.graph, options)
 
     # A stage that refuses an operator sends it to the CPU, and the rest is lowered again around it.
@@ -90,11 +92,8 @@ def compile_program(
         if idle := idle_calls(traced.graph, on_cpu):
             on_cpu |= idle
             continue
-        graph, quantized, reasons = (
-            optimize(graph, target, is_quantized, partial(_cycles, options)),
-            None,
-            dict[Origin, str](),
-        )
+        graph = optimize(graph, target, is_quantized, partial(_cycles, options))
+        quantized, reasons = None, dict[Origin, str]()
         if is_quantized:
             quantized = quantize(graph, traced.states, samples, options, progress)
             graph, reasons = quantized.lowered.graph, quantized.lowered.refused
@@ -104,7 +103,7 @@ def compile_program(
         if not reasons:
             progress("compiling for the target")
             try:
-                graph = with_kernels(delegate(graph, places, options, None))
+                graph = _within_ram_limit(graph, places, traced.states, options)
                 break
             except Refused as error:
                 reasons = error.reasons
@@ -116,7 +115,22 @@ def compile_program(
     if options.cpu_fallback == "error":
         _refuse_cpu_operators(graph)
     delegated = [node.origin for node in traced.graph.nodes if node.origin.index not in on_cpu]
-    return Compiled(Program(graph, traced.states), delegated, quantized, quantized.warnings if quantized else [])
+    return Compiled(Program(graph, traced.states), delegated, quantized, warnings + (quantized.warnings if quantized else []))
+
+
+def _within_ram_limit(
+    graph: Graph, places: Mapping[Node, Target], states: list[torch.Tensor], options: Options
+) -> Graph:
+    result, limit = with_kernels(delegate(graph, places, options)), options.sram_limit
+    if limit is None:
+        return result
+    needed = ram_needs(Program(result, states), options)
+    if needed.total > limit:
+        result = with_kernels(delegate(graph, places, options, room=max(0, limit - needed.total + needed.scratch)))
+        needed = ram_needs(Program(result, states), options)
+    if needed.total > limit:
+        raise CheckError(over_limit(result, needed, limit))
+    return result
 
 
 def _refuse_cpu_operators(graph: Graph) -> None:

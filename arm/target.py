@@ -23,6 +23,7 @@ class Target:
     integers: bool = True
     floats: bool = False
     int16: bool = True
+    bfloat16: bool = False
 
     @property
     def is_ethos_u(self) -> bool:
@@ -43,6 +44,7 @@ TARGETS = {
         Target("vgf", Family.VGF, floats=True),
         Target("TOSA-1.0+INT", Family.TOSA, int16=False),
         Target("TOSA-1.0+FP", Family.TOSA, integers=False, floats=True, int16=False),
+        Target("TOSA-1.0+FP+bf16", Family.TOSA, integers=False, floats=True, int16=False, bfloat16=True),
         Target("TOSA-1.0+INT+int16", Family.TOSA),
         *(Target(f"cortex-m{core}", Family.CORTEX_M) for core in _CORES),
     )

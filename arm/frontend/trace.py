@@ -19,10 +19,10 @@ from torch.fx import Node as FxNode
 from torch.utils._pytree import tree_leaves
 
 from arm.errors import ArmError, InputError
+from arm.frontend.trace_complex import Pair, call_with_complex, involves_complex
 from arm.frontend.trace_recorder import Keep, Recorder
 from arm.graph.ir import Graph, Node, Origin, Value
 from arm.graph.program import Program
-from arm.rewrite.evaluate import call_arguments
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
@@ -48,6 +48,10 @@ class _Runner(Interpreter):
         if node.op == "call_function":
             origin = origin_of(node)
             self.recorder.origin = origin if origin.source else replace(origin, source=self.recorder.origin.source)
+            args, kwargs = self.fetch_args_kwargs_from_env(node)
+            if involves_complex(node.target, node.meta.get("val"), args):
+                return call_with_complex(self.recorder, node.target, args, kwargs)  # type: ignore[arg-type]
+            return self.call_function(node.target, args, kwargs)
         return super().run_node(node)
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -104,13 +108,14 @@ def example_inputs(exported: ExportedProgram) -> list[Tensor]:
     ]
 
 
-def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tuple[Program, list[str]]:
-    """Returns the program with the buffers `states` as inputs, and the buffers that it turned out to change."""
+def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tuple[Program, list[str], list[str]]:
+    """Returns the program with the buffers `states` as inputs, and the buffers and the inputs that it changes."""
     recorder, stored = Recorder(keep), {**exported.constants, **exported.state_dict}
     examples = iter(example_inputs(exported))
     arguments: list[Any] = []
     inputs: list[Value] = []
     buffers: dict[str, Tensor] = {}
+    given: dict[str, Tensor] = {}
     for spec in exported.graph_signature.input_specs:
         if spec.kind != InputKind.USER_INPUT:
             argument = stored[spec.target]
@@ -118,9 +123,12 @@ def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tup
                 argument = buffers[spec.target] = argument.detach().clone()
         elif isinstance(spec.arg, TensorArgument):
             example = next(examples)
+            if example.is_complex():
+                raise InputError(f"The input {spec.arg.name} is complex. Pass its view_as_real, and convert it inside.")
             order = _dim_order(example)
             argument = example.detach().clone(memory_format=torch.channels_last if order else torch.contiguous_format)
             inputs.append(recorder.add_input(argument, order))
+            given[spec.arg.name] = argument
         else:
             argument = getattr(spec.arg, "value", None)
         arguments.append(argument)
@@ -132,6 +140,10 @@ def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tup
         for spec, result in zip(exported.graph_signature.output_specs, results, strict=True):
             if spec.kind == OutputKind.BUFFER_MUTATION:
                 buffers[spec.target].copy_(result)
+            elif isinstance(result, Pair):
+                raise InputError("The model returns a complex tensor. Return torch.view_as_real of it.")
+            elif spec.kind == OutputKind.USER_INPUT_MUTATION:
+                given[spec.target].copy_(result)
             elif spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor):
                 keeps_order = any(value.dim_order for value in inputs)
                 outputs.append((recorder.read(result), _dim_order(result) if keeps_order else None))
@@ -139,15 +151,18 @@ def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tup
     graph = Graph(inputs, recorder.nodes, [value for value, _ in outputs]).pruned()
     initial = [stored[name].detach().clone() for name in states]
     program = Program(graph, initial, [order for _, order in outputs])
-    return program, [name for name, buffer in buffers.items() if recorder.was_written(buffer)]
+    changed, overwritten = ([name for name, x in each.items() if recorder.was_written(x)] for each in (buffers, given))
+    return program, changed, overwritten
 
 
-def trace(exported: ExportedProgram, keep: Keep) -> Program:
+def trace(exported: ExportedProgram, keep: Keep, warn: Callable[[str], None] = lambda _: None) -> Program:
     """A graph of `call` nodes, numbered in `origin.index`. Operators that `keep` refuses are split where they can be."""
     with torch.inference_mode():
-        program, written = _record(exported, keep, ())
+        program, written, overwritten = _record(exported, keep, ())
         if written:
-            program, _ = _record(exported, keep, written)
+            program, *_ = _record(exported, keep, written)
+    for name in overwritten:
+        warn(f"The model writes to its input {name}. The caller of the program will not see that: return the tensor.")
     if len(program.graph.outputs) == len(program.states):
         raise InputError("The model returns no tensor.")
     for index, node in enumerate(program.graph.nodes):
@@ -155,18 +170,18 @@ def trace(exported: ExportedProgram, keep: Keep) -> Program:
     return program
 
 
-def split(node: Node, keep: Keep, example: Callable[[Value], Tensor]) -> Graph | None:
-    """One call as a graph of the calls that `keep` takes, over inputs in the place of the node's own."""
+def split(node: Node, run: Callable[[list[Tensor]], Any], keep: Keep) -> Graph | None:
+    """What `run` does to a node's operands, as calls that `keep` takes, over inputs in the place of the node's own."""
     recorder = Recorder(keep)
     recorder.origin = node.origin
     with torch.inference_mode():
-        operands = [example(value) if value.data is None else value.data for value in node.inputs]
+        # Ones divide anything, and zeros index anything.
+        fill = not any(word in node.origin.op for word in ("index", "gather", "scatter", "embedding", "take"))
+        operands = [torch.full(v.shape, fill, dtype=v.dtype) if v.data is None else v.data for v in node.inputs]
         inputs = [recorder.add_input(x, None) for x, value in zip(operands, node.inputs) if value.data is None]
-        args, kwargs = call_arguments(node, operands)
         try:
             with recorder:
-                results = tree_leaves(node.attrs["target"](*args, **kwargs))
-                outputs = [recorder.read(result) for result in results if isinstance(result, Tensor)]
+                outputs = [recorder.read(y) for y in tree_leaves(run(operands)) if isinstance(y, Tensor)]
         except ArmError:
             return None
     return Graph(inputs, recorder.nodes, outputs).pruned()

@@ -11,16 +11,25 @@ from torch._ops import OpOverload
 
 aten = torch.ops.aten
 
-# These apply always. One may return NotImplemented to leave the call as it is.
-CANONICAL: dict[OpOverload, Callable[..., Any]] = {}
+Form = Callable[..., Any]
+
+# A form may return NotImplemented to leave the call as it is.
+CANONICAL: dict[OpOverload, Form] = {}  # These apply always.
+EXPANSIONS: dict[OpOverload, Form] = {}  # These apply to what the caller does not keep, before PyTorch's own.
 
 
-def _canonical(*ops: OpOverload) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        CANONICAL.update(dict.fromkeys(ops, function))
-        return function
+def _registers(table: dict[OpOverload, Form]) -> Callable[..., Callable[[Form], Form]]:
+    def decorator(*ops: OpOverload) -> Callable[[Form], Form]:
+        def register(form: Form) -> Form:
+            table.update(dict.fromkeys(ops, form))
+            return form
 
-    return register
+        return register
+
+    return decorator
+
+
+_canonical, expansion = _registers(CANONICAL), _registers(EXPANSIONS)
 
 
 @functools.cache

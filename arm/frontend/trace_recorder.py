@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.errors import InputError
-from arm.frontend.trace_decompositions import CANONICAL, decomposition_of
+from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
 from arm.graph.ir import Node, Operand, Origin, Value
 from arm.rewrite.builder import inverse
 
@@ -136,19 +136,26 @@ class Recorder(TorchDispatchMode):
         if op in CANONICAL and (result := self._inside(CANONICAL[op], *args, **kwargs)) is not NotImplemented:
             return result
         varies = not all(self.is_constant(tensor) for tensor in _tensors((args, kwargs)))
-        if _is_composite(op) and not (varies and self.keep(op, args)):
+        is_kept = varies and self.keep(op, args)
+        if varies and not is_kept and (result := self._split(EXPANSIONS.get(op), op, args, kwargs)) is not None:
+            return result
+        if _is_composite(op) and not is_kept:
             return self._inside(op._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op._schema.is_mutable:
             return self._mutate(op, args, kwargs)
-        if varies and not self.keep(op, args) and op not in self._splitting and (split := decomposition_of(op)):
-            self._splitting.append(op)
-            result = self._inside(split, *args, **kwargs)
-            self._splitting.pop()
-            if result is not NotImplemented:
-                return result
+        if varies and not is_kept and (result := self._split(decomposition_of(op), op, args, kwargs)) is not None:
+            return result
         if varies and (torch.Tag.data_dependent_output in op.tags or self._has_varying_shape(op, args)):
             raise self.refusal(f"{op} makes shapes or control flow depend on the input: use torch.where or torch.cond")
         return self._record(op, args, kwargs)
+
+    def _split(self, form: Callable[..., Any] | None, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        if form is None or op in self._splitting:
+            return None
+        self._splitting.append(op)
+        result = self._inside(form, *args, **kwargs)
+        self._splitting.pop()
+        return None if result is NotImplemented else result
 
     def _has_varying_shape(self, op: OpOverload, args: tuple[Any, ...]) -> bool:
         if op is aten.index.Tensor:

@@ -6,16 +6,18 @@ import torch
 
 from arm.errors import Unsupported
 from arm.graph.ir import Graph, Node, Value
-from arm.legalize import portable, u55
+from arm.legalize import portable, ranks, u55
 from arm.legalize.emitter import Emitter
 from arm.target import Target
 from arm.tosa import spec
 
 
 def _stored(value: Value, target: Target) -> Value:
-    """As a delegate sees it: in the order of memory, with at least one axis, and on a U55 with bytes for bools."""
+    """As a delegate sees it: in the order of memory, with one to six axes, and int8 for the bytes that it lacks."""
     shape = tuple(value.shape[axis] for axis in value.dim_order) if value.dim_order else value.shape or (1,)
-    dtype = torch.int8 if value.dtype == torch.bool and target.is_u55_like else value.dtype
+    shape = shape if len(shape) <= spec.MAX_RANK else (value.numel,)
+    is_byte = target.is_u55_like if value.dtype == torch.bool else value.dtype == torch.uint8 and not target.integers
+    dtype = torch.int8 if is_byte else value.dtype
     data = None if value.data is None else value.data.reshape(shape)
     return Value(shape, dtype, data=data.to(dtype) if data is not None and dtype != value.dtype else data)
 
@@ -24,8 +26,6 @@ def _check(node: Node, target: Target) -> None:
     if not target.floats and any(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs)):
         raise Unsupported(f"{target.name} has no floating point")
     spec.check(node)
-    if target.is_u55_like:
-        u55.check(node)
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
@@ -33,14 +33,20 @@ def legalize(graph: Graph, target: Target) -> Graph:
     b = Emitter(target)
     new = {value: _stored(value, target) for value in graph.inputs}
     inputs = list(new.values())
-    tables = [u55.REWRITES] * target.is_u55_like + [portable.WITHOUT_INT16] * (not target.int16) + [portable.REWRITES]
+    tables = [u55.REWRITES] * target.is_u55_like + [portable.ETHOS_U] * target.is_ethos_u
+    tables += [portable.WITHOUT_INT16] * (not target.int16) + [portable.REWRITES]
     for node in graph.nodes:
         b.origin = node.origin
         operands = [new.get(value) or new.setdefault(value, _stored(value, target)) for value in node.inputs]
         b.node = replace(node, inputs=tuple(operands), outputs=(_stored(node.output, target),))
-        results = (table[node.op](b, node, *operands) for table in tables if node.op in table)
-        made = next(filter(None, results), None) or b.same(*operands)
-        new[node.output] = b.reshape(made, b.node.output.shape)
+        shape = b.node.output.shape
+        made: Value | list[Value] = operands
+        if max(value.rank for value in (*node.inputs, node.output)) > spec.MAX_RANK:
+            made = ranks.in_steps(b, node, operands)
+        if isinstance(made, list):
+            results = (table[node.op](b, node, *made) for table in tables if node.op in table)
+            made = next(filter(None, results), None) or b.same(*made)
+        new[node.output] = b.reshape(made, shape)
     result = b.graph(inputs, [new.get(value) or _stored(value, target) for value in graph.outputs])
     for node in result.nodes:
         _check(node, target)

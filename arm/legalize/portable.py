@@ -1,4 +1,4 @@
-"""What TOSA itself lacks, on every target."""
+"""What TOSA itself lacks, and what more than one target does."""
 
 import math
 
@@ -6,16 +6,22 @@ import torch
 
 from arm.graph.ir import Node, Value
 from arm.legalize.emitter import Emitter, Rewrite
+from arm.rewrite.builder import with_axis
+
+_MAX_NPU_PAD = 127
 
 
-def _cast(b: Emitter, node: Node, x: Value) -> Value | None:
-    """Only RESCALE knows unsigned types, and only beside 8 and 16 bits."""
+def _cast(b: Emitter, node: Node, x: Value) -> Value:
+    """Only RESCALE knows unsigned types, and a target without integers has none."""
     dtype = b.node.output.dtype
-    if x.dtype == torch.uint8:
-        return b.cast(b.rescaled(x, torch.int16), dtype)
+    if node.inputs[0].dtype == torch.uint8 and b.target.integers:
+        x = b.rescaled(x, torch.int16)
+    elif node.inputs[0].dtype == torch.uint8:
+        signed = b.cast(x, torch.float32)
+        x = b.select(b.elementwise("greater", 0, signed), b.add(signed, 256), signed)
+        x = x if dtype.is_floating_point else b.int32(x)
     if dtype == torch.uint8:
-        low_byte = b.int32(x) if b.target.is_u55_like else b.elementwise("bitwise_and", b.int32(x), 255)
-        return b.rescaled(b.cast(low_byte, torch.int16), dtype)
+        return b.rescaled(b.cast(b.elementwise("bitwise_and", b.int32(x), 255), torch.int16), dtype)
     return b.cast(x, dtype)
 
 
@@ -23,6 +29,24 @@ def _select(b: Emitter, node: Node, condition: Value, x: Value, y: Value) -> Val
     if x.dtype != torch.uint8:
         return None
     return b.rescaled(b.select(condition, b.rescaled(x, torch.int16), b.rescaled(y, torch.int16)), torch.uint8)
+
+
+def _gather(b: Emitter, node: Node, table: Value, indices: Value) -> Value | None:
+    if table.dtype == torch.uint8:
+        return b.rescaled(b.gather(b.rescaled(table, torch.int16), indices), torch.uint8)
+    return b.cast(b.gather(b.cast(table, torch.int8), indices), torch.bool) if table.dtype == torch.bool else None
+
+
+def _long_padding(b: Emitter, node: Node, x: Value, *rest: Value) -> Value | None:
+    """The NPU's registers hold little padding. Vela would fold a PAD back in, so join constants to the input."""
+    if max(node.attrs["pad"]) <= _MAX_NPU_PAD or x.dtype.is_floating_point:
+        return None
+    fill = torch.iinfo(x.dtype).min if node.op == "max_pool2d" else node.attrs.get("input_zp", 0)
+    for axis in (1, 2):
+        amounts = node.attrs["pad"][2 * axis - 2 : 2 * axis]
+        before, after = (b.constant(torch.full(with_axis(x.shape, axis, n), fill), x.dtype) for n in amounts)
+        x = b.concat([before, x, after], axis)
+    return b.same(x, *rest, pad=(0, 0, 0, 0))
 
 
 def _clamp(b: Emitter, node: Node, x: Value) -> Value | None:
@@ -54,7 +78,9 @@ def _table16(b: Emitter, node: Node, x: Value) -> Value | None:
 REWRITES: dict[str, Rewrite] = {
     "cast": _cast,
     "clamp": _clamp,
+    "gather": _gather,
     "select": _select,
     **dict.fromkeys(("identity", "reinterpret", "reshape"), lambda b, node, x: x),
 }
 WITHOUT_INT16: dict[str, Rewrite] = {"clamp": _clamp16, "table": _table16}
+ETHOS_U: dict[str, Rewrite] = dict.fromkeys(("conv2d", "depthwise_conv2d", "max_pool2d"), _long_padding)

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from arm.errors import Unsupported
 from arm.graph.ir import Value
-from arm.ops.rules import Lowering, Number, aten, rule
+from arm.ops.rules import Lowering, Number, aten, expansion, rule
 
 Term = Value | Number
 
@@ -96,6 +95,7 @@ def _remainder(rounding: str) -> Callable[..., Value]:
 
 rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)(_remainder("floor"))
 rule(aten.fmod.Tensor, aten.fmod.Scalar)(_remainder("trunc"))
+expansion(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)(lambda x, y: x - x // y * y)
 
 
 def _same_in_tosa(op: str) -> Callable[..., Value]:
@@ -163,7 +163,8 @@ def _bitwise(name: str) -> Callable[..., Value]:
     def lower(b: Lowering, *terms: Term) -> Value:
         if b.dtype == torch.bool:
             return _logical(name)(b, *terms)
-        return b.elementwise(f"bitwise_{name}", *promoted(b, *terms))
+        dtype = torch.int16 if b.dtype == torch.uint8 else b.dtype
+        return b.elementwise(f"bitwise_{name}", *(b.convert(b.convert(term, b.dtype), dtype) for term in terms))
 
     return lower
 
@@ -177,6 +178,4 @@ rule(aten.bitwise_right_shift, aten.__rshift__)(_same_in_tosa("arithmetic_right_
 
 @rule(aten._to_copy.default)
 def to_copy(b: Lowering, x: Value, *_: Any) -> Value:
-    if x.dtype.is_floating_point and b.dtype == torch.uint8 and not b.quantized:
-        raise Unsupported("TOSA cannot turn floats into unsigned integers")
     return x

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from arm.errors import Unsupported
 from arm.graph.ir import Value
-from arm.ops.rules import Lowering, aten, rule
+from arm.ops.rules import Lowering, aten, expansion, rule
 from arm.rewrite.builder import Builder, with_axis
 
 _MAX_SLICES = 32  # Past this many, one gather or product costs less than a copy for each.
@@ -67,6 +67,7 @@ def embedding(b: Lowering, table: Value, tokens: Value, *_: Any) -> Value:
 
 @rule(aten.gather.default)
 def gather(b: Lowering, x: Value, dim: int, index: Value, *_: Any) -> Value:
+    x, index = (b.with_rank(value, max(1, x.rank)) for value in (x, index))
     dim %= x.rank
     x = b.move_axis(b.crop(x, (0,) * x.rank, with_axis(index.shape, dim, x.shape[dim])), dim, -1)
     index = b.move_axis(index, dim, -1)
@@ -103,11 +104,45 @@ def flat_index(b: Lowering, x: Value, indices: Sequence[Value | None]) -> tuple[
     return list(given), flat
 
 
+def indexed_axes_merged(b: Lowering, x: Value, axes: list[int]) -> tuple[Value, int, list[int]]:
+    """x with `axes` as one, where that is, and the order of the old axes. Separated ones come first, as in PyTorch."""
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    at = axes[0] if axes == list(range(axes[0], axes[-1] + 1)) else 0
+    order, shape = [*others[:at], *axes, *others[at:]], [x.shape[axis] for axis in others]
+    shape.insert(at, math.prod(x.shape[axis] for axis in axes))
+    return b.reshape(b.transpose(x, order), shape), at, order
+
+
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(b: Lowering, x: Value, indices: Sequence[Value | None]) -> Value:
     axes, flat = flat_index(b, x, indices)
-    if axes != list(range(axes[0], axes[-1] + 1)):  # Separated indices put their dimensions first.
-        x = b.transpose(x, [*axes, *(axis for axis in range(x.rank) if axis not in axes)])
-        axes = list(range(len(axes)))
-    merged = (*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :])
-    return index_select(b, b.reshape(x, merged), axes[0], flat)
+    return index_select(b, *indexed_axes_merged(b, x, axes)[:2], flat)
+
+
+@expansion(aten.one_hot.default)
+def _one_hot(index: Tensor, classes: int = -1) -> Tensor:
+    return NotImplemented if classes < 0 else (index[..., None] == torch.arange(classes)).long()
+
+
+@expansion(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def _embedding_bag(
+    table: Tensor,
+    tokens: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> tuple[Tensor, ...]:
+    """The modes are sum, mean and max. The further results serve only training."""
+    bag = (torch.arange(len(tokens)) >= offsets[:, None]).sum(0) - 1
+    members = bag == torch.arange(len(offsets) - include_last_offset)[:, None]
+    members = members & (tokens != padding_idx) if padding_idx >= 0 else members
+    rows = torch.nn.functional.embedding(tokens, table)
+    if mode == 2:
+        largest = torch.where(members[..., None], rows, rows.amin(0)).amax(1)
+        return largest * members.any(1, keepdim=True), bag, bag, bag
+    shares = members.to(table.dtype) if per_sample_weights is None else members * per_sample_weights
+    return (shares / shares.sum(1, keepdim=True).clamp(min=1) if mode else shares) @ rows, bag, bag, bag

@@ -87,6 +87,7 @@ def lower(program: Program, target: Target, quantized: bool, on_cpu: Mapping[int
                 if any(value in needed and not value.numel for value in node.outputs):
                     results = [Value.constant(torch.zeros(v.shape, dtype=b.inner_dtype(v.dtype))) for v in node.outputs]
                 else:
+                    b.wanted = max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1)
                     results = lower_call(b, node, [sides.for_delegate(value) for value in node.inputs])
                 if not needed.isdisjoint(node.outputs[len(results) :]):
                     raise Unsupported("one of its further results is used, which a delegate cannot make")

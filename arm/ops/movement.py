@@ -75,6 +75,15 @@ def flip(b: Lowering, x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
+@rule(aten.roll.default)
+def roll(b: Lowering, x: Value, shifts: Sequence[int], dims: Sequence[int] | None) -> Value:
+    x = x if dims else b.reshape(x, (-1,))
+    for shift, dim in zip(shifts, dims or [0]):
+        cut = -shift % x.shape[dim]
+        x = b.concat([b.slice(x, dim, cut, x.shape[dim]), b.slice(x, dim, 0, cut)], dim) if cut else x
+    return x
+
+
 def _padding_by_axis(x: Value, pad: Sequence[int]) -> list[tuple[int, int]]:
     pairs = list(zip(pad[::2], pad[1::2]))
     return [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]

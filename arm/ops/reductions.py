@@ -46,20 +46,7 @@ def _reduction(op: str) -> Callable[..., Value]:
     return lower
 
 
-rule(aten.amax.default, aten.max.default, aten.max.dim)(_reduction("reduce_max"))
-rule(aten.amin.default, aten.min.default, aten.min.dim)(_reduction("reduce_min"))
+rule(aten.amax.default, aten.max.default)(_reduction("reduce_max"))
+rule(aten.amin.default, aten.min.default)(_reduction("reduce_min"))
 rule(aten.any.default, aten.any.dim, aten.any.dims)(_reduction("reduce_any"))
 rule(aten.all.default, aten.all.dim, aten.all.dims)(_reduction("reduce_all"))
-
-
-@rule(aten.argmax.default)
-def argmax(b: Lowering, x: Value, dim: int | None, _: bool) -> Value:
-    if dim is None or not x.rank:
-        x, dim = b.reshape(x, (-1,)), 0
-    dim %= x.rank
-    return b.emit("argmax", x, shape=x.shape[:dim] + x.shape[dim + 1 :], dtype=torch.int32, axis=dim)
-
-
-@rule(aten.argmin.default)
-def argmin(b: Lowering, x: Value, dim: int | None, keepdim: bool) -> Value:
-    return argmax(b, b.mul(x, -1), dim, keepdim)

@@ -1,4 +1,7 @@
-"""The table of rules, and how one is applied to a call."""
+"""The table of rules, and how one is applied to a call.
+
+An operator has a `rule`, which builds TOSA, or an `expansion`, which writes it in PyTorch with other operators.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,19 +12,24 @@ from torch import Tensor
 from torch._ops import OpOverload, OpOverloadPacket
 
 from arm.errors import Unsupported
+from arm.frontend.trace_decompositions import expansion
 from arm.graph.ir import Node, Value
 from arm.rewrite.builder import Builder
 from arm.rewrite.evaluate import call_arguments, evaluate
 
+__all__ = ["RULES", "Lowering", "Number", "aten", "data_of", "expansion", "keeps", "lower_call", "rule"]
+
 aten = torch.ops.aten
 Function = TypeVar("Function", bound=Callable[..., Any])
 Number = bool | int | float
+_HALF_FLOATS = (torch.float16, torch.bfloat16)
 
 
 class Lowering(Builder):
     """The builder that rules get. `results` are the outputs of the call at hand, as PyTorch types them."""
 
     results: Sequence[Value] = ()
+    wanted = 1  # How many of the first results it takes to cover those that are used.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,8 +45,8 @@ class Lowering(Builder):
             return torch.int32
         if dtype == torch.float64 or (dtype.is_floating_point and self.quantized):
             return torch.float32
-        if dtype.is_complex:
-            raise Unsupported("TOSA has no complex numbers")
+        if dtype == torch.bfloat16 and not self.target.bfloat16:
+            return torch.float32
         return dtype
 
     def convert(self, x: Value | Number, dtype: torch.dtype) -> Value:
@@ -52,8 +60,9 @@ class Lowering(Builder):
         if x.dtype.is_floating_point and dtype == torch.bool:
             return self.elementwise("logical_not", self.elementwise("equal", x, 0))
         if x.dtype.is_floating_point and not dtype.is_floating_point:
-            down, up = self.elementwise("floor", x), self.elementwise("ceil", x)
-            x = self.select(self.elementwise("greater_equal", x, 0), down, up)
+            with self.wide():  # Eight bits would not keep more than 256 whole numbers apart.
+                down, up = self.elementwise("floor", x), self.elementwise("ceil", x)
+                x = self.cast(self.select(self.elementwise("greater_equal", x, 0), down, up), torch.int32)
         elif x.dtype == torch.bool and dtype.is_floating_point and not self.quantized:
             x = self.cast(x, torch.int8)
         elif x.dtype.is_floating_point and dtype != torch.float32:
@@ -102,7 +111,8 @@ def keeps(quantized: bool) -> Callable[[OpOverload, tuple[Any, ...]], bool]:
     def keep(op: OpOverload, args: tuple[Any, ...]) -> bool:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         is_function = len(tensors) == 1 and tensors[0].is_floating_point() and torch.Tag.pointwise in op.tags
-        return op in RULES or (quantized and is_function)
+        is_predicate = op._opname.startswith("is") or op is aten.signbit.default
+        return op in RULES or (quantized and is_function and not is_predicate)
 
     return keep
 
@@ -121,6 +131,10 @@ def lower_call(b: Lowering, node: Node, inputs: Sequence[Value]) -> list[Value]:
         return [b.function(inputs[0], lambda x: evaluate(node, [x])[0].float())]
     if found is None:
         raise Unsupported("there is no rule for this operator")
+    if torch.Tag.reduction in op.tags or any(word in op._opname for word in ("norm", "softmax", "attention")):
+        # As in PyTorch, sums of half floats and of their squares are made in float32, where they do not overflow.
+        inputs = [b.convert(x, torch.float32) if x.dtype.is_floating_point else x for x in inputs]
+        b.results = [Value(y.shape, torch.float32) if y.dtype in _HALF_FLOATS else y for y in node.outputs]
     args, kwargs = call_arguments(node, inputs)
     rest = (kwargs.get(formal.name, formal.default_value) for formal in op._schema.arguments[len(args) :])
     made = found.lower(b, *args, *rest)

@@ -8,6 +8,7 @@ Beside TOSA's operators, a real-valued graph has these. Quantization, or `arm/op
     from_integer  the reverse.
     reinterpret   the same memory, between a value with a dim order and one in the shape in which it is stored.
 
+A `cast` with the attribute `fits` never wraps.
 Two attributes are hints for quantization: `wide` (the node wants 16-bit inputs) and `logits` (a softmax reads them).
 """
 

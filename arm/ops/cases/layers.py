@@ -1,0 +1,49 @@
+"""Products, norms, attention and distances."""
+
+import torch
+from torch import nn, randn
+from torch.nn import functional as F
+
+from arm.ops.cases.case import Case, integers, trained
+
+torch.manual_seed(0)
+X, Y, IMAGE, HEADS = randn(2, 5, 8), randn(2, 5, 8), randn(2, 4, 5, 6), randn(1, 2, 5, 8)
+MATRIX = randn(5, 5)
+
+
+def _attention(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v), F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+CASES = [
+    Case("linear", nn.Linear(8, 3), X),
+    Case("linear_vector", nn.Linear(8, 3, bias=False), randn(8)),
+    Case("linear_varying_weights", F.linear, X, randn(3, 8), randn(3)),
+    Case("linear_float16", nn.Linear(8, 3).half(), X.half()),
+    Case("bilinear_layer", nn.Bilinear(8, 8, 3), X, Y),
+    Case("matmul", lambda x, y: (x @ y.mT, x @ y[0].T, x[0] @ y[0, 0], x[0, 0] @ y[0, 0], MATRIX @ x), X, Y),
+    Case("matmul_broadcast", torch.matmul, randn(2, 1, 3, 4), randn(3, 4, 2)),
+    Case("matmul_of_integers", torch.matmul, integers(-9, 9, 3, 4), integers(-9, 9, 4, 2)),
+    Case("addmm", lambda c, x, y: (c.addmm(x[0], y[0].T, beta=2), c.baddbmm(x, y.mT), c.addbmm(x, y.mT)), MATRIX, X, Y),
+    Case("einsum", lambda x, y: (torch.einsum("bik,bjk->ij", x, y), x[0, 0].outer(y[0, 0])), X, Y),
+    Case("cross", lambda x, y: torch.linalg.cross(x, y), randn(6, 3), randn(6, 3)),
+    Case("batch_norm_1d", trained(nn.BatchNorm1d(5)), X),
+    Case("batch_norm_2d", trained(nn.BatchNorm2d(4)), IMAGE),
+    Case("batch_norm_3d", trained(nn.BatchNorm3d(2)), IMAGE[None]),
+    Case("batch_norm_without_statistics", trained(nn.BatchNorm2d(4, track_running_stats=False)), IMAGE),
+    Case("instance_norm", trained(nn.InstanceNorm2d(4, affine=True)), IMAGE),
+    Case("instance_norm_with_statistics", trained(nn.InstanceNorm1d(5, track_running_stats=True)), X),
+    Case("layer_norm", trained(nn.LayerNorm(8)), X),
+    Case("layer_norm_of_planes", nn.LayerNorm((5, 6), elementwise_affine=False), IMAGE),
+    Case("rms_norm", trained(nn.RMSNorm(8)), X),
+    Case("group_norm", trained(nn.GroupNorm(2, 4)), IMAGE),
+    Case("local_response_norm", nn.LocalResponseNorm(3, alpha=0.5), IMAGE),
+    Case("softmax_2d", nn.Softmax2d(), IMAGE),
+    Case("dropouts", nn.Sequential(nn.Dropout(), nn.Dropout2d(), nn.AlphaDropout(), nn.Identity(), nn.ReLU()), IMAGE),
+    Case("attention", _attention, HEADS, randn(1, 2, 5, 8), randn(1, 2, 5, 8)),
+    Case("multihead_attention", nn.MultiheadAttention(8, 2, batch_first=True), X, Y, Y + 1),
+    Case("transformer_decoder", nn.TransformerDecoderLayer(8, 2, 16, batch_first=True), X, Y),
+    Case("distances", lambda x, y: (F.cosine_similarity(x, y, -1), F.pairwise_distance(x, y)), X, Y),
+    Case("cdist", lambda x, y: (torch.cdist(x, y), torch.cdist(x, y, 1), F.pdist(x[0])), X, Y),
+    Case("losses", lambda x, y: (F.mse_loss(x, y), F.l1_loss(x, y), F.smooth_l1_loss(x, y)), X, Y),
+]

@@ -1,0 +1,46 @@
+"""grid_sample. Places are found and bounded in integers, so no rounding can make one lie outside the image."""
+
+import math
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arm.ops.rules import aten, expansion
+
+_NEAREST, _BICUBIC = 1, 2
+_ZEROS, _REFLECTION = 0, 2
+
+
+def _coordinate(unit: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    if padding == _REFLECTION:
+        turns = (unit + 1) / 4
+        unit = 1 - 4 * (turns - turns.floor() - 0.5).abs()
+    place = unit * ((size - align_corners) / 2) + (size - 1) / 2
+    return place.clamp(-1, size) if padding == _ZEROS else place.clamp(0, size - 1)
+
+
+def _neighbours(place: Tensor, size: int, mode: int) -> list[tuple[Tensor, Tensor]]:
+    """Each one's index along an axis, and its weight."""
+    first = (place.round() if mode == _NEAREST else place.floor()).int()
+    share = place - first
+    pairs = [(first, torch.ones_like(place))] if mode == _NEAREST else [(first, 1 - share), (first + 1, share)]
+    return [(at.clamp(0, size - 1), weight * ((at >= 0) & (at < size))) for at, weight in pairs]
+
+
+@expansion(aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
+def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Any:
+    if mode == _BICUBIC:
+        return NotImplemented
+    (batch, channels), sizes = x.shape[:2], x.shape[2:]
+    units = grid.reshape(batch, -1, len(sizes)).unbind(2)[::-1]
+    axes = [_neighbours(_coordinate(unit, n, padding, align_corners), n, mode) for unit, n in zip(units, sizes)]
+    pixels, terms = x.movedim(1, -1).reshape(-1, channels), []
+    for corner in product(*axes):
+        index = torch.arange(batch, dtype=torch.int32)[:, None]
+        for (at, _), size in zip(corner, sizes):
+            index = index * size + at
+        weight = math.prod((weight for _, weight in corner[1:]), start=corner[0][1])
+        terms.append(pixels.index_select(0, index.flatten()) * weight.reshape(-1, 1))
+    return sum(terms[1:], terms[0]).view(*grid.shape[:-1], channels).movedim(-1, 1).contiguous()
