@@ -190,7 +190,8 @@ class _Layout:
         if weight.data is None or bias.data is None:
             return None
         is_pointwise = weight.shape[1:3] == node.attrs["stride"] == (1, 1) and not any(node.attrs["pad"])
-        if axes is None or any(run.stride >= channels for run in axes[1]) or not (is_pointwise or len(axes[0]) <= 1):
+        is_innermost = axes is not None and all(run.size * run.stride <= channels for run in axes[1])
+        if axes is None or not is_innermost or not (is_pointwise or len(axes[0]) <= 1):
             if not is_pointwise:
                 return None
             x = View.of(self.realize(x)).reshaped((x.base.numel // channels, channels))
