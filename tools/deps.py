@@ -19,7 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tools import store
 
-RULES = ("py_binary", "py_library", "py_test")
+PROGRAMS = ("py_binary", "py_program_test")
+RULES = (*PROGRAMS, "py_library", "py_test")
 MACROS = "//tools:macros.bzl"
 # Python files that are input to a program, or that belong to another workspace.
 NOT_SOURCES = re.compile(r"(^|/)testdata/|^tests/(models|consumer)/|^tools/pytest_main\.py$")
@@ -113,7 +114,9 @@ class Workspace:
         try:
             graphlib.TopologicalSorter({target.label: target.labels("deps") for target in self.targets()}).prepare()
         except graphlib.CycleError as error:
-            self.errors.append(f"a cycle, so use --split on one of these targets: {' -> '.join(reversed(error.args[1]))}")
+            self.errors.append(
+                f"a cycle, so use --split on one of these targets: {' -> '.join(reversed(error.args[1]))}"
+            )
 
     def split(self, files: list[str]) -> None:
         """Moves files of one folder to a new library, which is named after the first."""
@@ -178,10 +181,9 @@ class Workspace:
                 continue
             needed = {self._owner(name, file, owners) for file in target.files for name in self._imports(file)}
             needed -= {"", target.label, *(["//third_party:pytest"] if target.rule == "py_test" else [])}
-            # A binary whose source is also in a library needs only that library.
-            libraries = [t.label for t in targets if t.rule == "py_library" and t.files and target.rule == "py_binary"
-                         if set(target.files) <= set(t.files)]  # fmt: skip
-            needed, declared = set(libraries) or needed, target.labels("deps")
+            if target.rule in PROGRAMS:  # One whose source is also in a library needs only that library.
+                needed = {t.label for t in targets if t.rule == "py_library" and target.files[0] in t.files} or needed
+            declared = target.labels("deps")
             self.faults += [f"{target.label} lacks {label}" for label in sorted(needed - declared)]
             self.faults += [f"{target.label} does not use {label}" for label in sorted(declared - needed)]
             if needed != declared:

@@ -47,7 +47,9 @@ def package(name: str) -> Path:
         install, entry = _install_bootstrap, {}
     else:
         install, entry = next((f, tables[kind][name]) for kind, f in installers.items() if name in tables[kind])
-    recipe = {key: entry[key] for key in ("aliases", "drop", "edits", "packages", "programs", "relocatable") if key in entry}
+    recipe = {
+        key: entry[key] for key in ("aliases", "drop", "edits", "packages", "programs", "relocatable") if key in entry
+    }
     if install is not _install_debian:
         recipe["locked"] = lock[name]
     digest = hashlib.sha256(json.dumps([RECIPE, recipe], sort_keys=True).encode()).hexdigest()
@@ -81,7 +83,14 @@ def pip(*arguments: str | Path, fallback_index: str | None = None) -> str:
     """Runs the pip that the pinned Python bundles, with the user's pip configuration."""
     root = package("python")
     wheel = next(root.glob("lib/python3*/ensurepip/_bundled/pip-*.whl"))
-    command = [root / "bin/python3.11", "-sB", wheel / "pip", *arguments, "--disable-pip-version-check", *WHEEL_PLATFORM]
+    command = [
+        root / "bin/python3.11",
+        "-sB",
+        wheel / "pip",
+        *arguments,
+        "--disable-pip-version-check",
+        *WHEEL_PLATFORM,
+    ]
     try:
         return run(*command)
     except ToolError as error:
@@ -198,7 +207,9 @@ def _precompile(python: Path, folder: Path) -> None:
     """Bazel changes files' times and cannot keep a cache beside them, so each import would compile again."""
     options = ["-qq", "-f", "--invalidation-mode=unchecked-hash", "-s", str(folder)]
     # The status is ignored: wheels hold templates and files for other Python versions.
-    subprocess.run([python / "bin/python3.11", "-sB", "-m", "compileall", *options, folder], env={"PYTHONHASHSEED": "0"})
+    subprocess.run(
+        [python / "bin/python3.11", "-sB", "-m", "compileall", *options, folder], env={"PYTHONHASHSEED": "0"}
+    )
 
 
 def run_main(main: Callable[[], object]) -> NoReturn:

@@ -19,7 +19,9 @@ def keep(events: Path, folder: Path) -> None:
 
 
 def count(folder: Path) -> str:
-    cases = [{child.tag for child in c} for file in folder.glob("*.xml") for c in ElementTree.parse(file).iter("testcase")]
+    cases = [
+        {child.tag for child in c} for file in folder.glob("*.xml") for c in ElementTree.parse(file).iter("testcase")
+    ]
     failed = sum(bool(tags & {"failure", "error"}) for tags in cases)
     skipped = sum("skipped" in tags for tags in cases)
     # A step that failed without a failed case, such as a build or the lint, is not to read as success.
