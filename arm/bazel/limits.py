@@ -1,4 +1,4 @@
-"""The program of arm_model_test: compares a compiler's report with limits. It imports nothing but the standard library."""
+"""The program of arm_model_test: compares the compiler's report with limits."""
 
 import argparse
 import json

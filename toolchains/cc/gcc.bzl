@@ -11,21 +11,15 @@ _LINKS = [ACTION_NAMES.cpp_link_executable, ACTION_NAMES.cpp_link_dynamic_librar
 _COMPILE = "-no-canonical-prefixes -fno-canonical-system-headers -Wall -ffp-contract=off -ffunction-sections -fdata-sections"
 _LINK = "-no-canonical-prefixes -fno-use-linker-plugin -Wl,--gc-sections"
 
-def host_toolchain():
+def host_toolchain(name):
     # Static libraries, so that a program needs only the C library of the machine that runs it.
     static = "-static-libgcc -static-libasan -static-libubsan"
-    _toolchain("host", "x86_64-conda-linux-gnu", "-O2", static, libraries = "-l:libstdc++.a -lm")
+    _toolchain(name, "x86_64-conda-linux-gnu", "-O2", static, libraries = "-l:libstdc++.a -lm")
 
-def cortex_m_toolchains():
-    for core, (_, flags) in CORES.items():
-        _toolchain(
-            core,
-            "arm-none-eabi",
-            compile = flags + " -mthumb -Os -ffreestanding",
-            link = flags + " -mthumb -nostdlib",
-            libraries = "-lgcc",
-            cxx = "-fno-exceptions -fno-rtti",
-        )
+def cortex_m_toolchain(name):
+    flags = CORES[name][1] + " -mthumb"
+    cxx = "-fno-exceptions -fno-rtti"
+    _toolchain(name, "arm-none-eabi", flags + " -Os -ffreestanding", flags + " -nostdlib", "-lgcc", cxx)
 
 def _toolchain(name, triple, compile, link, libraries, cxx = ""):
     _config(name = name + "_config", triple = triple, compile = compile, cxx = cxx, link = link, libraries = libraries)
