@@ -50,6 +50,12 @@ def network(shape=IMAGE):
     return sketch.graph()
 
 
+def without_weights():
+    sketch = Sketch()
+    sketch.op("abs", sketch.input(IMAGE, int32))
+    return sketch.graph()
+
+
 def assert_simulates(sketch, graph, options=U55):
     delegate = compile_partition(graph, options, "model")
     outputs = run_payload(delegate.payload, [tensor.numpy().tobytes() for tensor in sketch.sample])
@@ -69,8 +75,9 @@ def assert_simulates(sketch, graph, options=U55):
         ),
     ],
 )
-def test_the_command_of_vela_gives_the_same_bytes_and_cycles(options, flags, tmp_path):
-    delegate = compile_partition(network(), replace(options, intermediates=tmp_path), "model")
+@pytest.mark.parametrize("build", [network, without_weights])
+def test_the_command_of_vela_gives_the_same_bytes_and_cycles(build, options, flags, tmp_path):
+    delegate = compile_partition(build(), replace(options, intermediates=tmp_path), "model")
     command = [sys.executable, "-m", "ethosu.vela", "--config=Arm/vela.ini", "--output-format=raw", *flags.split()]
     command += [f"--accelerator-config={options.target.name}", f"--output-dir={tmp_path}", tmp_path / "model.tosa"]
     subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
@@ -83,7 +90,7 @@ def test_the_command_of_vela_gives_the_same_bytes_and_cycles(options, flags, tmp
             assert (port.offset, port.region) == (raw[f"{side}_offset"][0], raw[f"{side}_region"][0])
         assert delegate.cycles == float(next(csv.DictReader(summary))["cycles_total"])
     assert delegate.compile_specs.get("fast_scratch_bytes", bytes(4)) == struct.pack("<I", delegate.fast_scratch_bytes)
-    assert ethos_u.estimate(network(), options).payload == delegate.payload
+    assert ethos_u.estimate(build(), options).payload == delegate.payload
 
 
 @pytest.mark.parametrize("direct_drive", [False, True])
@@ -154,6 +161,11 @@ def reshaped_minimum(sketch, x):
     sketch.op("reshape", sketch.op("reduce_min", sketch.op("reshape", x, shape=(16, 16)), axis=1), shape=(4, 4))
 
 
+def transposes_that_cancel(sketch, x):
+    turned = sketch.op("transpose", sketch.op("reshape", sketch.conv(x, 16), shape=(4, 16, 16)), perms=(1, 0, 2))
+    sketch.op("transpose", turned, perms=(1, 0, 2))
+
+
 def widened_convolution(sketch, x):
     sketch.conv(scaled(sketch, x, int16, 1), 4)
 
@@ -166,6 +178,7 @@ def widened_convolution(sketch, x):
         scaled_maximum,
         saturation_between_rescales,
         reshaped_minimum,
+        transposes_that_cancel,
         widened_convolution,
     ],
 )
@@ -224,7 +237,7 @@ def test_a_payload_reads_back_unless_truncated():
     "data",
     [
         VENDOR_INI.encode(),
-        VENDOR_INI.replace("\n", "\r\n").encode("utf-8-sig"),
+        VENDOR_INI.replace("\n", "\r\n").replace("OffChipFlash_", "offchipflash_").encode("utf-8-sig"),
         VENDOR_INI.replace("=", " = ").replace("0.01", "0.01  ; measured").encode("utf-16"),
     ],
     ids=["plain", "windows", "spaced"],
@@ -262,7 +275,8 @@ def test_a_wrong_option_is_bad_input(changes, message):
         ("inherit=System_Config.Base", "inherit=System_Config.Board", "inherits"),
         ("Sram_clock_scale=1.0", "", "Memory 'Sram' not found"),
         ("400e6", "fast", "could not convert .* 'fast'"),
-        ("cache_mem_area=Axi0", "arena_cache_size=2MB", "number of bytes"),
+        ("axi0_port=Sram", "axi0_port=SRAM", "Board must set axi0_port to one of: Sram"),
+        ("cache_mem_area=Axi0", "cache_mem_area=Axi0\narena_cache_size=2MB", "number of bytes"),
     ],
 )
 def test_a_wrong_vendor_file_is_bad_input(old, new, message, tmp_path):

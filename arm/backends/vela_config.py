@@ -17,6 +17,7 @@ _DEFAULTS = {  # The system config, the memory mode, and the SRAM of Arm's refer
     Family.U65: ("Ethos_U65_High_End", "Dedicated_Sram_384KB", 2 << 20),
     Family.U85: ("Ethos_U85_SYS_DRAM_Mid", "Sram_Only", 4 << 20),
 }
+_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _MAX_FILE_BYTES = 1 << 20
 _Sections = dict[str, dict[str, str]]
 
@@ -44,7 +45,13 @@ def load_config(options: Options) -> VelaConfig:
             f"The system config {system_name} is for an Ethos-{named[0].upper()}, but the target is "
             f"{options.target.name}. Change --target, or choose a --system_config such as {default_system}."
         )
-    arena = system.get(f"{mode.get('arena_mem_area', 'Axi0').lower()}_port", "Sram")
+    for name, keys, required, choices in (
+        (system_name, system, ("axi0_port", "axi1_port"), _MEMORIES),
+        (mode_name, mode, ("const_mem_area", "arena_mem_area", "cache_mem_area"), ("Axi0", "Axi1")),
+    ):
+        if wrong := [key for key in required if keys.get(key) not in choices]:
+            raise InputError(f"{options.vela_config}: {name} must set {wrong[0]} to one of: {', '.join(choices)}.")
+    arena = system[f"{mode['arena_mem_area'].lower()}_port"]
     if "Flash" in arena:
         raise InputError(
             f"The memory mode {mode_name} puts activations in {arena} on {system_name}, which cannot be written. "
@@ -75,7 +82,6 @@ def _locate(name: str) -> Path:
 
 def _read(path: Path) -> _Sections:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is not a Vela configuration. Give --config an .ini file.")
@@ -85,7 +91,15 @@ def _read(path: Path) -> _Sections:
     except (OSError, configparser.Error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} cannot be read as a Vela configuration. {cause}") from None
-    return {name: dict(parser[name]) for name in parser.sections()}
+    return {
+        name: {_spelled(key): value.strip("\"'") for key, value in parser[name].items()} for name in parser.sections()
+    }
+
+
+def _spelled(key: str) -> str:
+    """One of Vela's parsers ignores letter case, and the other ignores a key in the wrong case."""
+    memory, underscore, rest = key.partition("_")
+    return next((name for name in _MEMORIES if name.lower() == memory), memory) + underscore + rest
 
 
 def _choose(sections: _Sections, kind: str, name: str, file: str) -> dict[str, str]:

@@ -49,16 +49,22 @@ class _Fencer(Editor):
 
         if node.op in ("clamp", "table") and _has_batch(inputs[0]):
             self._replace(node, self._activation(node.op, inputs[0], node.output.dtype, **node.attrs))
-        elif node.op == "reduce_min" or (node.op == "reduce_max" and self._is_seen_in_another_shape(inputs[0])):
+        elif node.op == "transpose" and (undone := self._undone_by(node, inputs[0])):
+            self._replace(node, undone.inputs[0])  # Vela cancels them too, but forces their shape on the source.
+        elif node.op in ("reduce_max", "reduce_min") and self._is_seen_in_another_shape(inputs[0]):
             # Vela reshapes the operand like this itself, but then sizes its buffer by the shape that it was given.
             shape, axis = inputs[0].shape, node.attrs["axis"]
             before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
             x = self._emit("reshape", inputs[0], shape=(before, shape[axis], after))
-            y = self._emit(node.op, x, shape=(before, 1, after), axis=1)
-            # A minimum is a maximum between two negations, and the second takes the shape of a reshape behind it.
-            self._replace(node, self._fence(y) if node.op == "reduce_min" else y)
+            self._replace(node, self._emit(node.op, x, shape=(before, 1, after), axis=1))
         else:
             self._append(node, inputs=inputs)
+
+    def _undone_by(self, transpose: Node, x: Value) -> Node | None:
+        first = self._source(x)
+        if first is None or first.op != "transpose" or first.output.shape != x.shape:
+            return None
+        return first if [first.attrs["perms"][axis] for axis in transpose.attrs["perms"]] == [*range(x.rank)] else None
 
     def _is_view(self, x: Value) -> bool:
         return x in self._makers and self._makers[x].op in _VIEWS
