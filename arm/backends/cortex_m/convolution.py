@@ -7,9 +7,10 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 import torch
 
+from arm.backends.cortex_m.elementwise import BLOCK_BYTES
 from arm.backends.cortex_m.layers import Layer, Lowering, stored_type
 from arm.backends.cortex_m.movement import View, copy, gathered, padded, view_of
-from arm.backends.cortex_m.packing import DEPTH_STEP, pack_conv, pack_depthwise
+from arm.backends.cortex_m.packing import depth_step, pack_conv, pack_depthwise
 from arm.backends.cortex_m.payload import Isa, aligned
 from arm.backends.cortex_m.scaling import Scaling
 from arm.graph.ir import INT48, Node, Value
@@ -108,7 +109,7 @@ class Product:
 
     def constants(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The weights and bias, if the packed kernels can take them."""
-        is_plain = self.x.dtype == self.output.dtype == torch.int8 and (self.weight_zp, self.weight_batches) == (0, 1)
+        is_plain = self.output.dtype.itemsize <= 2 and (self.weight_zp, self.weight_batches) == (0, 1)
         if not is_plain or self.weights.data is None or self.bias.data is None:
             return None
         return self.weights.data.numpy(), self.bias.data.numpy()
@@ -190,7 +191,11 @@ def lower_matmul(lowering: Lowering, node: Node, output: Value, scaling: Scaling
     weights = gathered(lowering, view_of(lowering, b).permuted((0, 2, 1)), (b.numel,), layers)
     window = Window(batches, Axis(rows, rows), Axis(1, 1), depth)
     zero_points = (node.attrs.get("a_zp", 0), node.attrs.get("b_zp", 0))
-    return [*layers, _conv(lowering.isa, Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches))]
+    product = Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches)
+    if a.dtype != torch.int8 or not scaling.is_simple or product.constants():
+        return [*layers, _conv(lowering.isa, product)]
+    parameters = [batches, rows, b.shape[2], depth, *zero_points, *scaling.multiplier, *scaling.shift, *scaling.range]
+    return [*layers, Layer("matmul", output, [a, weights], parameters, 2 * BLOCK_BYTES + depth)]
 
 
 def _windowed(lowering: Lowering, node: Node, kernel: Sequence[int]) -> tuple[Value, Window]:
@@ -214,7 +219,11 @@ def _as_pool(product: Product) -> Layer | None:
     if weights.data is None or bias.data is None or (weights.data != 1).any() or bias.data.any():
         return None
     limits = torch.iinfo(x.dtype)
-    is_plain = scaling.is_simple and (scaling.low, scaling.high) == (limits.min, limits.max)
+    is_plain = (
+        scaling.is_simple
+        and product.output.dtype == x.dtype
+        and (scaling.low, scaling.high) == (limits.min, limits.max)
+    )
     if not is_plain or not all(axis.is_never_empty for axis in (window.y, window.x)) or scaling.multiplier == (0,):
         return None
     scales = scaling.in_32_bits(np.array([window.y.kernel * window.x.kernel << limits.bits]))
@@ -225,26 +234,26 @@ def _as_pool(product: Product) -> Layer | None:
 
 def _conv(isa: Isa, product: Product) -> Layer:
     window, x, output = product.window, product.x, product.output
-    depth, packed = window.depth, None
+    depth, size, packed = window.depth, x.dtype.itemsize, None
     if constants := product.constants():
-        packed = pack_conv(isa, constants[0].reshape(-1, depth), constants[1], product.input_zp, product.scaling)
+        packed = pack_conv(isa, constants[0].reshape(-1, depth), constants[1], size, product.input_zp, product.scaling)
     if packed is None:
         return product.wide("wide_conv", 2 * depth, window.lead(x, output, copies=True))
-    slack = 0 if isa is Isa.HELIUM else -depth % DEPTH_STEP[isa]
+    slack = 0 if isa is Isa.HELIUM else -depth % depth_step(isa, size)
     direct = window.is_direct and not slack
     # A larger batch spreads the cost of starting on each group of weights, and takes more memory.
     least, most = {Isa.HELIUM: (4, 16), Isa.DSP: (3, 12), Isa.PORTABLE: (1, 8)}[isa]
-    batch = most if direct else min(max(_PATCH_BYTES // depth // least, 1) * least, most)
+    batch = most if direct else min(max(_PATCH_BYTES // (depth * size * least), 1) * least, most)
     batch = min(batch, window.pixels)
     widened = 2 * (depth + slack) * (3 if batch >= 3 else 1) if isa is Isa.DSP else 0
-    work_bytes = widened + (0 if direct else batch * depth + slack)
+    work_bytes = widened + (0 if direct else (batch * depth + slack) * size)
     parameters = [*window.parameters, product.channels, product.input_zp, *product.scaling.range, batch, direct]
-    return Layer("conv", output, [x, packed], parameters, work_bytes, {0: window.lead(x, output, batch, not direct)})
+    return Layer("conv", output, [x, *packed], parameters, work_bytes, {0: window.lead(x, output, batch, not direct)})
 
 
 def _depthwise(isa: Isa, product: Product) -> Layer:
     window, x, output, packed = product.window, product.x, product.output, None
-    if constants := product.constants():
+    if x.dtype == output.dtype == torch.int8 and (constants := product.constants()):
         weights = constants[0].reshape(-1, window.channels).T
         packed = pack_depthwise(isa, weights, constants[1], product.input_zp, product.scaling)
     if packed is None:

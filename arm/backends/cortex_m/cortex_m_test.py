@@ -183,6 +183,7 @@ def test_layers_are_fused():
     assert kernels(residual_block, M4) == ["conv", "table", "add", "table"]
     assert kernels(normalized) == ["reduce", "elementwise"]
     assert kernels(shuffled) == ["copy"]
+    assert kernels(lambda s: s.conv(s.input((1, 4, 4, 4), int16), 4)) == ["conv"]
     assert set(kernels(saturated_sums)) == {"conv", "wide_conv"}
 
 
@@ -194,6 +195,16 @@ def test_a_chain_needs_little_more_than_its_largest_tensor(core):
             x = s.conv(x, channels, kernel)
 
     assert 40 * 40 * 16 <= compile_partition(sketched(chain)[0], TARGETS[core]).scratch_bytes < 40 * 40 * 16 * 1.2
+
+
+def test_layers_with_the_same_weights_share_them():
+    def unrolled(s):
+        x, weights = s.input((1, 1, 1, 200)), s.constant((200, 1, 1, 200))
+        for step in range(4):
+            total = s.op("conv2d", x, weights, s.constant((200,), int32), dtype=int32, **POINTWISE)
+            x = s.rescale(total, int8, 10 + step)
+
+    assert 200 * 200 < len(call_of(*sketched(unrolled)).payload) < 200 * 200 * 1.3
 
 
 def test_buffers_in_use_together_overlap_only_as_their_leads_allow():

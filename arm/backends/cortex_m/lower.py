@@ -80,8 +80,8 @@ def _match(lowering: Lowering, last: Node) -> _Fused | None:
     if not rescale or rescale.op != "rescale" or not (node := lowering.sole_producer(rescale.inputs[0], *_SUMS)):
         return None
     scaling = Scaling.of(rescale) if rescale is last else Scaling.of(rescale).clamped(last)
-    if lowering.isa is Isa.DSP and last.output.dtype == torch.int8 and (scaling.low, scaling.high) != (-128, 127):
-        return None  # Its kernels have no registers left for a range, so the CLAMP becomes a table.
+    if lowering.isa is Isa.DSP and scaling != Scaling.of(rescale):
+        return None  # Its kernels have no registers left for a range, so the CLAMP is a layer of its own.
     if node.op == "resize" and node.attrs["mode"] != "bilinear":
         return None
     return _Fused(node, scaling) if node.op != "add" or _lower_add(lowering, node, last.output, scaling) else None
@@ -120,7 +120,9 @@ def _lower_resize(lowering: Lowering, node: Node, output: Value, scaling: Scalin
     (x,), scale, offset = node.inputs, node.attrs["scale"], node.attrs["offset"]
     axes = [n for i in (0, 1) for n in (x.shape[1 + i], output.shape[1 + i], *scale[2 * i : 2 * i + 2], offset[i])]
     parameters = [x.shape[0], *axes, x.shape[3], node.attrs["mode"] == "bilinear", *scaling.parameters]
-    return [Layer("resize", output, [x, scaling.table], parameters)]
+    is_plain = x.dtype == output.dtype == torch.int8 and scaling.is_simple
+    scales = scaling.in_32_bits(np.array([128 * scale[0] * scale[2]])) if is_plain else None
+    return [Layer("resize", output, [x, scaling.table], [*parameters, *((0, 0, 0) if scales is None else scales[0])])]
 
 
 def _lower_reduction(lowering: Lowering, node: Node) -> list[Layer]:

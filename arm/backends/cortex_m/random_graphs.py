@@ -77,7 +77,9 @@ class RandomSketch(Sketch):
         weights = make(shape, INT4 if limit == 7 and wide == int32 else int8, -limit - 1 * (limit != 7), limit)
         bias = self.constant((self.pick((1, channels, channels)),), wide, -40 * limit, 40 * limit)
         total = self.op(op, x, weights, bias, dtype=wide, input_zp=self.zero_point(x.dtype), **attrs)
-        return self.narrowed(total, x.dtype, (limit * math.isqrt(depth)).bit_length() - 1, channels)
+        dtype = self.pick((x.dtype, x.dtype, x.dtype, int8, int16))
+        right = (limit * math.isqrt(depth)).bit_length() - 1 + 8 * (x.dtype.itemsize - dtype.itemsize)
+        return self.narrowed(total, dtype, right, channels)
 
     def pooled(self, op: str, x: Value) -> Value:
         kernel, attrs = self.slide(x.shape[1:3], is_pool=True)
@@ -151,7 +153,7 @@ def residuals(s: RandomSketch) -> None:
 def products(s: RandomSketch) -> None:
     dtype, batches, depth = s.pick((int8, int8, int16)), s.between(1, 3), s.pick((*CHANNELS, 64))
     x = s.scaled(s.input((batches, s.between(1, 9), depth), dtype), dtype, 0)
-    y = s.pick((s.input, s.input, s.constant))((batches, depth, s.pick(CHANNELS)), dtype)
+    y = s.pick((s.input, s.input, s.constant))((batches, depth, s.pick((*CHANNELS, 131))), dtype)
     y = s.op("transpose", x, perms=(0, 2, 1)) if s.one_in(4) else y
     zero_points = {"a_zp": s.zero_point(dtype), "b_zp": s.zero_point(dtype)}
     total = s.op("matmul", x, y, dtype=int32 if dtype == int8 else INT48, **zero_points)
@@ -167,7 +169,7 @@ def moves(s: RandomSketch) -> None:
 
 
 def resizes(s: RandomSketch) -> None:
-    x, mode = s.image(s.pick((int8, int16))), s.pick(("nearest", "bilinear"))
+    x, mode = s.image(s.pick((int8, int8, int16))), s.pick(("nearest", "bilinear", "bilinear"))
     ups, downs = [s.between(3, 8) for _ in "yx"], [s.between(2, 3) for _ in "yx"]
     offset = [s.between(-up, 0) for up in ups]
     border = [(at - (n - 1) * up) % down for n, up, down, at in zip(x.shape[1:3], ups, downs, offset)]
@@ -231,9 +233,9 @@ FAMILIES: dict[Callable[[RandomSketch], None], int] = {
     volumes: 8,
     pools: 40,
     residuals: 20,
-    products: 16,
+    products: 24,
     moves: 40,
-    resizes: 12,
+    resizes: 20,
     reductions: 20,
     expressions: 30,
 }

@@ -9,6 +9,7 @@
   X(arm_aot_cortex_m_depthwise)     \
   X(arm_aot_cortex_m_elementwise)   \
   X(arm_aot_cortex_m_gather)        \
+  X(arm_aot_cortex_m_matmul)        \
   X(arm_aot_cortex_m_max_pool)      \
   X(arm_aot_cortex_m_reduce)        \
   X(arm_aot_cortex_m_rescale)       \

@@ -1,39 +1,56 @@
 #include "arm/runtime/cortex_m/gemm.h"
 
+#include "arm/runtime/cortex_m/bytes.h"
+
 namespace arm_aot::cortex_m {
 
 #if ARM_AOT_HELIUM
 
+namespace {
+
 // One group of channels at a time over all the rows, so that its weights stay in the cache and its scales in q2-q4.
-[[gnu::naked]] void gemm(Isa, const Gemm&, const int8_t*, uint32_t, int8_t*) {
+template <int kInputSize, int kOutputSize>
+[[gnu::naked]] void multiply(uint8_t* /* output */, const Gemm&, const uint8_t* /* rows */, uint32_t /* count */) {
   asm(R"(
     push {r4-r11, lr}
     vpush {d8-d13}
-    ldr r4, [sp, #84]
-    ldm r1, {r7-r12}              @ r7 group, r8 depth, r9 channels, r10 zero point
+    mov r4, r0
+    ldr r0, [r1, #28]
+    ldm r1, {r7-r12}              @ r7 weights, r8 depth, r9 channels, r10 zero point
     vdup.32 q5, r11
     vdup.32 q6, r12
     mov r6, r9
-    push {r2, r3, r4, r6}         @ rows, row count, the group's output, channels left
+    push {r0, r2, r3, r4, r6}     @ constants, rows, row count, the group's output, channels left
+    sub sp, #16                   @ its biases
     rsb r11, r8, #0
-    and r11, #15                  @ r11 how far a row's last load runs past it
-1:  add r0, r8, r11
-    add r0, r7, r0, lsl #2
-    vldrw.32 q2, [r0, #16]
-    vldrb.s32 q3, [r0, #32]
-    vldrb.s32 q4, [r0, #36]
+    and r11, #16 / %c[input] - 1  @ r11 how many elements a row's last load runs past it
+1:  vldrw.32 q0, [r0], #40
+    vldrw.32 q2, [r0, #-24]
+    vldrb.s32 q3, [r0, #-8]
+    vldrb.s32 q4, [r0, #-4]
+    vstrw.32 q0, [sp]
+    str r0, [sp, #16]
     vctp.32 r6
     mov r1, r2                    @ r1 activations
     mov r12, r3                   @ r12 rows left
     mov r3, r4                    @ r3 output
-2:  mov r5, r7                    @ r5 weights
-    ldm r5!, {r0, r2, r4, r6}
+2:  mov r5, r7                    @ r5 runs over the weights
+    ldm sp, {r0, r2, r4, r6}
+    .if %c[input] == 1
     dlstp.8 lr, r8
 3:  vldrb.8 q0, [r1], #16
     .irp sum, r0, r2, r4, r6
     vldrb.8 q1, [r5], #16
     vmladava.s8 \sum, q0, q1
     .endr
+    .else
+    dlstp.16 lr, r8
+3:  vldrh.16 q0, [r1], #16
+    .irp sum, r0, r2, r4, r6
+    vldrb.s16 q1, [r5], #8
+    vmladava.s16 \sum, q0, q1
+    .endr
+    .endif
     letp lr, 3b
     vmov q0[2], q0[0], r0, r4
     vmov q0[3], q0[1], r2, r6
@@ -44,21 +61,35 @@ namespace arm_aot::cortex_m {
     vmax.s32 q0, q0, q5
     vmin.s32 q0, q0, q6
     vpst
+    .if %c[output] == 1
     vstrbt.32 q0, [r3]
-    add r3, r9
-    sub r1, r11
+    .else
+    vstrht.32 q0, [r3]
+    .endif
+    add r3, r3, r9, lsl #%c[output] - 1
+    sub r1, r1, r11, lsl #%c[input] - 1
     subs r12, #1
     bne 2b
-    add r7, r5, #24
-    ldm sp, {r2, r3, r4, r6}
-    adds r4, #4
+    mov r7, r5
+    add r5, sp, #16
+    ldm r5, {r0, r2, r3, r4, r6}
+    adds r4, #4 * %c[output]
     subs r6, #4
-    strd r4, r6, [sp, #8]
+    strd r4, r6, [sp, #28]
     bgt 1b
-    add sp, #16
+    add sp, #36
     vpop {d8-d13}
     pop {r4-r11, pc}
-  )");
+  )" ::[input] "n"(kInputSize),
+      [output] "n"(kOutputSize));
+}
+
+}  // namespace
+
+void gemm(Isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
+  static constexpr decltype(&multiply<1, 1>) kBySizes[2][2] = {{multiply<1, 1>, multiply<1, 2>},
+                                                               {multiply<2, 1>, multiply<2, 2>}};
+  kBySizes[plan.input_size - 1][plan.output_size - 1](output, plan, rows, row_count);
 }
 
 #elif ARM_AOT_DSP
@@ -66,7 +97,8 @@ namespace arm_aot::cortex_m {
 namespace {
 
 // To pairs of int16: depths 0 and 2 of each row, then 1 and 3 of each, and so on.
-[[gnu::naked]] void widen_three(const int8_t* /* rows */, uint32_t /* depth */, int32_t* /* to */, int32_t* /* end */) {
+[[gnu::naked]] void widen_three(const uint8_t* /* rows */, uint32_t /* depth */, int32_t* /* to */,
+                                int32_t* /* end */) {
   asm(R"(
     push {r4-r9}
 1:  .rept 2
@@ -88,7 +120,7 @@ namespace {
   )");
 }
 
-[[gnu::naked]] void widen_one(const int8_t* /* row */, int32_t* /* to */, int32_t* /* end */) {
+[[gnu::naked]] void widen_one(const uint8_t* /* row */, int32_t* /* to */, int32_t* /* end */) {
   asm(R"(
     push {r4-r6}
 1:  ldr r4, [r0], #4
@@ -106,7 +138,8 @@ namespace {
 }
 
 // Three rows by two channels fills every register: six sums, three activations, two weights and three addresses.
-[[gnu::naked]] void multiply_three(const Gemm&, int8_t* /* output */, int32_t* /* end */) {
+template <int kOutputSize>
+[[gnu::naked]] void multiply_three(const Gemm&, uint8_t* /* output */, int32_t* /* end */) {
   asm(R"(
     .macro tile c0r0, c1r0, c0r1, c1r1, c0r2, c1r2
     ldr r9, [r12], #4
@@ -129,11 +162,17 @@ namespace {
     .irp sum, \row0, \row1, \row2
     asr \sum, \multiplier
     add \sum, r11
-    ssat \sum, #8, \sum, asr #1
+    ssat \sum, #8 * %c[output], \sum, asr #1
     .endr
+    .if %c[output] == 1
     strb \row2, [r9, r10, lsl #1]
     strb \row1, [r9, r10]
     strb \row0, [r9], #1
+    .else
+    strh \row2, [r9, r10, lsl #2]
+    strh \row1, [r9, r10, lsl #1]
+    strh \row0, [r9], #2
+    .endif
     .endm
 
     push {r4-r11, lr}
@@ -143,9 +182,12 @@ namespace {
     ldr r11, [r0, #24]            @ r11 activations
     add r3, r3
     adds r3, #1
-    adds r4, r1, r2
-    push {r1-r4, r11}             @ output, channels, 2 * zero point + 1, the first row's end, activations
-1:  ldrd r0, r1, [r12], #8
+    add r4, r1, r2, lsl #%c[output] - 1
+    mov r5, r11
+    ldr r6, [r0, #28]
+    push {r1-r6}                  @ output, channels, 2 * zero point + 1, the first row's end, activations, scales
+1:  ldrd r0, r1, [r6], #8
+    str r6, [sp, #20]
     tile r0, r1, r0, r1, r0, r1
     b 3f
 2:  tile r0, r1, r2, r3, r4, r5
@@ -154,26 +196,29 @@ namespace {
     .endr
     cmp r11, lr
     bne 2b
-    ldm r12!, {r6-r8}
+    ldr r6, [sp, #20]
+    ldm r6, {r6-r8}
     ldm sp, {r9-r11}
     finish r6, r0, r2, r4
-    ldrd r0, r2, [sp, #12]
+    ldr r0, [sp, #12]
     cmp r9, r0
     beq 4f
     lsr r8, #8
     finish r7, r1, r3, r5
     str r9, [sp]
-    mov r11, r2
+    ldrd r11, r6, [sp, #16]
+    adds r6, #12
     cmp r9, r0
     bne 1b
-4:  add sp, #20
+4:  add sp, #24
     pop {r4-r11, pc}
     .purgem tile
     .purgem finish
-  )");
+  )" ::[output] "n"(kOutputSize));
 }
 
-[[gnu::naked]] void multiply_one(const Gemm&, int8_t* /* output */, int32_t* /* end */) {
+template <int kOutputSize>
+[[gnu::naked]] void multiply_one(const Gemm&, uint8_t* /* output */, int32_t* /* end */) {
   asm(R"(
     .macro tile activations, weights
     sxtb16 r10, \weights
@@ -187,8 +232,12 @@ namespace {
     lsr \multiplier, r8, #16
     asr \sum, \multiplier
     add \sum, r3
-    ssat \sum, #8, \sum, asr #1
+    ssat \sum, #8 * %c[output], \sum, asr #1
+    .if %c[output] == 1
     strb \sum, [r2], #1
+    .else
+    strh \sum, [r2], #2
+    .endif
     cmp r2, r4
     .endm
 
@@ -199,9 +248,11 @@ namespace {
     ldr r11, [r0, #24]            @ r11 activations
     add r3, r3
     adds r3, #1
-    adds r4, r1, r2
+    add r4, r1, r2, lsl #%c[output] - 1
+    ldr r9, [r0, #28]
     push {r1, r3, r4, r11}        @ output, 2 * zero point + 1, its end, activations
-1:  ldrd r0, r1, [r12], #8
+1:  ldrd r0, r1, [r9], #8
+    push {r9}
 2:  ldm r11!, {r2-r5}
     ldm r12!, {r6-r9}
     tile r2, r6
@@ -210,7 +261,8 @@ namespace {
     tile r5, r9
     cmp r11, lr
     bne 2b
-    ldm r12!, {r6-r8}
+    pop {r9}
+    ldm r9!, {r6-r8}
     ldm sp, {r2, r3, r4, r11}
     finish r6, r0
     beq 3f
@@ -222,20 +274,35 @@ namespace {
     pop {r4-r11, pc}
     .purgem finish
     .purgem tile
-  )");
+  )" ::[output] "n"(kOutputSize));
+}
+
+void interleave(const uint8_t* rows, uint32_t row_size, uint32_t count, int32_t* to, int32_t* end) {
+  do {
+    to[0] = load_word(rows);
+    if (count == 3) to[1] = load_word(rows + row_size), to[2] = load_word(rows + 2 * row_size);
+    rows += 4;
+  } while ((to += count) != end);
 }
 
 }  // namespace
 
-void gemm(Isa, const Gemm& plan, const int8_t* rows, uint32_t row_count, int8_t* output) {
-  const uint32_t words = padded_depth(Isa::kDsp, plan.depth) / 2;
-  for (; row_count >= 3; row_count -= 3, rows += 3 * plan.depth, output += 3 * plan.channels) {
-    widen_three(rows, plan.depth, plan.work, plan.work + 3 * words);
-    multiply_three(plan, output, plan.work + 3 * words);
-  }
-  for (; row_count; --row_count, rows += plan.depth, output += plan.channels) {
-    widen_one(rows, plan.work, plan.work + words);
-    multiply_one(plan, output, plan.work + words);
+void gemm(Isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
+  const uint32_t row_size = plan.depth * plan.input_size;
+  for (uint32_t count; row_count; row_count -= count) {
+    count = row_count < 3 ? 1 : 3;
+    int32_t* const end = plan.work + gemm_work_words(Isa::kDsp, plan.depth, count);
+    if (plan.input_size == 2) {
+      interleave(rows, row_size, count, plan.work, end);
+    } else {
+      count == 3 ? widen_three(rows, row_size, plan.work, end) : widen_one(rows, plan.work, end);
+    }
+    if (plan.output_size == 2) {
+      (count == 3 ? multiply_three<2> : multiply_one<2>)(plan, output, end);
+    } else {
+      (count == 3 ? multiply_three<1> : multiply_one<1>)(plan, output, end);
+    }
+    rows += count * row_size, output += count * plan.channels * plan.output_size;
   }
 }
 
@@ -243,51 +310,65 @@ void gemm(Isa, const Gemm& plan, const int8_t* rows, uint32_t row_count, int8_t*
 
 namespace {
 
-template <Isa kIsa>
+template <Isa kIsa, typename Input>
 constexpr uint32_t weight_index(uint32_t depth, uint32_t channel) {
-  if (kIsa == Isa::kHelium) return channel * 16 + depth;
-  return (kIsa == Isa::kDsp ? depth % 2 * 2 + depth / 2 : depth) * 2 + channel;
+  if (kIsa == Isa::kHelium) return channel * depth_step(kIsa, sizeof(Input)) + depth;
+  return (kIsa == Isa::kDsp && sizeof(Input) == 1 ? depth % 2 * 2 + depth / 2 : depth) * 2 + channel;
 }
 
-template <Isa kIsa>
-void multiply(const Gemm& plan, const int8_t* row, int8_t* output) {
-  constexpr uint32_t kChannels = group_channels(kIsa), kStep = kIsa == Isa::kHelium ? 16 : 4;
-  const int8_t* const end = row + padded_depth(kIsa, plan.depth);
-  const int32_t* group = plan.weights;
+template <Isa kIsa, typename Input>
+void multiply(const Gemm& plan, const Input* row, uint8_t* output) {
+  constexpr uint32_t kChannels = group_channels(kIsa), kPadding = depth_step(kIsa, sizeof(Input));
+  constexpr uint32_t kStep = kIsa == Isa::kHelium ? kPadding : 4;
+  const Input* const end = row + round_up(plan.depth, kPadding);
+  const int32_t* group = plan.constants;
+  const auto* weights = reinterpret_cast<const int8_t*>(plan.weights);
   for (uint32_t first = 0; first < plan.channels; first += kChannels) {
     uint32_t sums[kChannels];
-#pragma GCC unroll 4
+#pragma GCC unroll 2
     for (uint32_t c = 0; c < kChannels; ++c) sums[c] = group[c];
-    const auto* weights = reinterpret_cast<const int8_t*>(group + kChannels);
-    const int8_t* x = row;
+    const Input* x = row;
     do {
 #pragma GCC unroll 4
       for (uint32_t k = 0; k < kStep; ++k) {
         if (kIsa == Isa::kHelium && x + k == row + plan.depth) break;
-#pragma GCC unroll 4
-        for (uint32_t c = 0; c < kChannels; ++c) sums[c] += x[k] * weights[weight_index<kIsa>(k, c)];
+#pragma GCC unroll 2
+        for (uint32_t c = 0; c < kChannels; ++c) sums[c] += x[k] * weights[weight_index<kIsa, Input>(k, c)];
       }
       weights += kStep * kChannels;
     } while ((x += kStep) != end);
-    const auto* scales = reinterpret_cast<const Scales<kChannels>*>(weights);
-#pragma GCC unroll 4
+    const auto* scales = reinterpret_cast<const Scales<kChannels>*>(group + kChannels);
+#pragma GCC unroll 2
     for (uint32_t c = 0; c < kChannels; ++c) {
       if (first + c == plan.channels) break;
       const uint32_t right = kIsa == Isa::kHelium ? ~scales->right[c] : scales->right[c];
-      *output++ = requantize(sums[c], scales->multiplier[c], scales->left[c], right, plan.range);
+      const int32_t result = requantize(sums[c], scales->multiplier[c], scales->left[c], right, plan.range);
+      if (plan.output_size == 1) {
+        output[first + c] = result;
+      } else {
+        reinterpret_cast<int16_t*>(output)[first + c] = result;
+      }
     }
     group = reinterpret_cast<const int32_t*>(scales + 1);
   }
 }
 
+template <Isa kIsa>
+void multiply_rows(const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
+  for (; row_count; --row_count, rows += plan.depth * plan.input_size, output += plan.channels * plan.output_size) {
+    plan.input_size == 1 ? multiply<kIsa>(plan, reinterpret_cast<const int8_t*>(rows), output)
+                         : multiply<kIsa>(plan, reinterpret_cast<const int16_t*>(rows), output);
+  }
+}
+
 }  // namespace
 
-void gemm([[maybe_unused]] Isa isa, const Gemm& plan, const int8_t* rows, uint32_t row_count, int8_t* output) {
-  auto* multiply_row = multiply<Isa::kPortable>;
+void gemm([[maybe_unused]] Isa isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
 #if ARM_AOT_HOST
-  if (isa != Isa::kPortable) multiply_row = isa == Isa::kDsp ? multiply<Isa::kDsp> : multiply<Isa::kHelium>;
+  if (isa == Isa::kHelium) return multiply_rows<Isa::kHelium>(plan, rows, row_count, output);
+  if (isa == Isa::kDsp) return multiply_rows<Isa::kDsp>(plan, rows, row_count, output);
 #endif
-  for (; row_count; --row_count, rows += plan.depth, output += plan.channels) multiply_row(plan, rows, output);
+  multiply_rows<Isa::kPortable>(plan, rows, row_count, output);
 }
 
 #endif

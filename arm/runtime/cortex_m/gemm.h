@@ -1,10 +1,12 @@
-// The inner loops of int8 convolution: rows of activations times packed weights, requantized.
+// The inner loops of convolution: rows of int8 or int16 activations times packed int8 weights, summed in 32 bits and
+// requantized to int8 or int16.
 //
-// Weights come in groups of output channels: an int32 bias for each, their weights, and their Scales. A group's
-// weights are padded with zeros to a multiple of `depth_step`, and lie in this order:
-//   Helium    16 of channel 0, 16 of channel 1, ... of channel 3, and again
-//   DSP       channels 0 and 1 side by side, at depths 0, 2, 1, 3, 4, 6, 5, 7, ...
-//   portable  channels 0 and 1 side by side, at depths 0, 1, 2, ...
+// Output channels come in groups. A group's constants are an int32 bias for each and their Scales. Its weights are
+// in another tensor, which the steps of an unrolled loop share. They are padded with zeros to a multiple of
+// `depth_step`, and lie in this order:
+//   Helium     a step of channel 0, a step of channel 1, ... of channel 3, and again
+//   DSP, int8  channels 0 and 1 side by side, at depths 0, 2, 1, 3, 4, 6, 5, 7, ...
+//   otherwise  channels 0 and 1 side by side, at depths 0, 1, 2, ...
 #pragma once
 
 #include "arm/runtime/cortex_m/requantize.h"
@@ -16,20 +18,22 @@ struct Gemm {  // The assembly knows this order.
   uint32_t depth, channels;
   OutputRange range;
   int32_t* work;
+  const int32_t* constants;
+  uint32_t input_size, output_size;  // Of an element.
 };
 
 constexpr uint32_t group_channels(Isa isa) { return isa == Isa::kHelium ? 4 : 2; }
 
-constexpr uint32_t padded_depth(Isa isa, uint32_t depth) {
-  return round_up(depth, isa == Isa::kHelium ? 16 : isa == Isa::kDsp ? 8 : 4);
+constexpr uint32_t depth_step(Isa isa, uint32_t input_size) {
+  return isa == Isa::kHelium ? 16 / input_size : isa == Isa::kDsp ? 8 : 4;
 }
 
-// The DSP kernel widens up to three rows at a time to int16.
+// The DSP kernel lays up to three rows side by side, as int16.
 constexpr uint32_t gemm_work_words(Isa isa, uint32_t depth, uint32_t rows) {
-  return isa == Isa::kDsp ? padded_depth(isa, depth) / 2 * (rows < 3 ? 1 : 3) : 0;
+  return isa == Isa::kDsp ? round_up(depth, 8) / 2 * (rows < 3 ? 1 : 3) : 0;
 }
 
-// Rows are `depth` bytes apart. Only Helium stops reading the last one there; the others read its padded depth.
-void gemm(Isa isa, const Gemm& plan, const int8_t* rows, uint32_t row_count, int8_t* output);
+// Rows are `depth` elements apart. Only Helium stops reading the last one there; the others read its padded depth.
+void gemm(Isa isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output);
 
 }  // namespace arm_aot::cortex_m

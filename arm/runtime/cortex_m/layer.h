@@ -36,6 +36,7 @@ struct Tensor {
 
   uint32_t element_size() const { return 1u << (uint32_t(type) / 2); }
   uint32_t size() const { return count * element_size(); }
+  bool is_narrow() const { return type == Type::kInt8 || type == Type::kInt16; }
   bool is(Type expected, uint32_t elements) const { return type == expected && count == elements; }
   template <typename T>
   T* as() const {

@@ -184,8 +184,7 @@ bool is_never_empty(const Axis& axis) {
 
 bool check(const Layer& layer) {
   const auto& pool = layer.as<Pool>();
-  const Type type = layer.output.type;
-  return (type == Type::kInt8 || type == Type::kInt16) && layer.inputs[0].type == type &&
+  return layer.output.is_narrow() && layer.inputs[0].type == layer.output.type &&
          pool.window.fits(layer.inputs[0], layer.output, pool.window.channels) && is_never_empty(pool.window.y) &&
          is_never_empty(pool.window.x) && pool.output_zero_point == int8_t(pool.output_zero_point);
 }

@@ -1,4 +1,4 @@
-// TOSA's RESCALE to int8 with single rounding, in 32-bit steps.
+// TOSA's RESCALE to int8 or int16 with single rounding, in 32-bit steps.
 //
 // With left = max(33 - shift, 0) and right = shift + left - 33, the rounding constant lies in the product's high
 // word, so the low word cannot change the result. The compiler proves that `sum << left` fits.
@@ -9,7 +9,8 @@
 namespace arm_aot::cortex_m {
 
 struct OutputRange {
-  int32_t zero_point, min, max;  // The DSP kernels saturate to int8 only, so the compiler gives them no other range.
+  int32_t zero_point, min,
+      max;  // The DSP kernels saturate to the type only, so the compiler gives them no other range.
 
   bool is_sound() const { return zero_point == int8_t(zero_point); }
 };
@@ -29,8 +30,8 @@ struct Scales {
   return (high >> (right & 31)) + (2 * zero_point + 1);
 }
 
-[[gnu::always_inline]] inline int8_t requantize(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
-                                                const OutputRange& range) {
+[[gnu::always_inline]] inline int32_t requantize(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
+                                                 const OutputRange& range) {
   return clamp(doubled_result(sum, multiplier, left, right, range.zero_point) >> 1, range.min, range.max);
 }
 

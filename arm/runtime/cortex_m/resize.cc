@@ -1,5 +1,6 @@
 // RESIZE, and after a bilinear one its RESCALE.
 #include "arm/runtime/cortex_m/bytes.h"
+#include "arm/runtime/cortex_m/requantize.h"
 #include "arm/runtime/cortex_m/rescale.h"
 
 namespace arm_aot::cortex_m {
@@ -34,47 +35,65 @@ struct Resize {
   Scale y, x;
   uint32_t channels, bilinear;
   Rescale rescale;
+  int32_t multiplier, left, right;  // Unless the multiplier is 0, the same from int8 to int8 as in requantize.h.
 };
 
 bool check(const Layer& layer) {
-  const auto& [batches, y, x, channels, bilinear, rescale] = layer.as<Resize>();
+  const auto& p = layer.as<Resize>();
   const Tensor& input = layer.inputs[0];
-  return input.count == product(batches, y.input, x.input, channels) &&
-         layer.output.count == product(batches, y.output, x.output, channels) && y.is_sound() && x.is_sound() &&
-         (bilinear ? input.type <= Type::kInt16 : input.type == layer.output.type) &&
-         Rescale::fits(layer.inputs[1], channels);
+  return input.count == product(p.batches, p.y.input, p.x.input, p.channels) && input.is_narrow() &&
+         layer.output.count == product(p.batches, p.y.output, p.x.output, p.channels) && p.y.is_sound() &&
+         p.x.is_sound() && ((p.bilinear && !p.multiplier) || input.type == layer.output.type) &&
+         Rescale::fits(layer.inputs[1], p.channels) &&
+         p.rescale.output_zero_point == int8_t(p.rescale.output_zero_point);
 }
 
-Status run(const Layer& layer) {
-  const auto& [batches, y, x, channels, bilinear, rescale] = layer.as<Resize>();
-  const Tensor& input = layer.inputs[0];
-  const uint32_t size = input.element_size();
-  for (uint32_t batch = 0, to = 0; batch < batches; ++batch) {
-    for (int32_t i = 0; i < y.output; ++i) {
-      const Neighbours rows = y.at(i);
-      for (int32_t j = 0; j < x.output; ++j, to += channels) {
-        const Neighbours columns = x.at(j);
-        const auto pixel = [&, &y = y, &x = x, &channels = channels](uint32_t row, uint32_t column) {
-          return ((batch * y.input + row) * x.input + column) * channels;
-        };
-        if (!bilinear) {
-          const uint32_t from = pixel(y.nearest(rows), x.nearest(columns));
-          copy_rows(layer.output.data + to * size, input.data + from * size, channels * size);
-          continue;
+template <typename T>
+void blend(const Layer& layer, const T* top, const T* bottom, const Neighbours& rows, const Neighbours& columns,
+           uint32_t to) {
+  const auto& p = layer.as<Resize>();
+  const uint32_t next = (columns.high - columns.low) * p.channels;
+  const int32_t above = p.y.numerator - rows.weight, before = p.x.numerator - columns.weight;
+  const int32_t a = above * before, b = above * columns.weight, c = rows.weight * before,
+                d = rows.weight * columns.weight;
+  if (sizeof(T) == 1 && p.multiplier) {
+    const OutputRange range{p.rescale.output_zero_point, p.rescale.min, p.rescale.max};
+    const int32_t multiplier = p.multiplier, left = p.left, right = p.right;
+    int8_t *output = layer.output.as<int8_t>() + to, *const end = output + p.channels;
+    do {
+      *output =
+          requantize(a * top[0] + b * top[next] + c * bottom[0] + d * bottom[next], multiplier, left, right, range);
+    } while (++top, ++bottom, ++output != end);
+    return;
+  }
+  p.rescale.store_pixel(p.channels, layer.inputs[1], layer.output, to, [=](uint32_t i) {
+    return int64_t(a) * top[i] + int64_t(b) * top[i + next] + int64_t(c) * bottom[i] + int64_t(d) * bottom[i + next];
+  });
+}
+
+template <typename T>
+void run_on(const Layer& layer) {
+  const auto& p = layer.as<Resize>();
+  for (uint32_t batch = 0, to = 0; batch < p.batches; ++batch) {
+    const auto pixel = [&](uint32_t row, uint32_t column) {
+      return layer.inputs[0].as<T>() + ((batch * p.y.input + row) * p.x.input + column) * p.channels;
+    };
+    for (int32_t i = 0; i < p.y.output; ++i) {
+      const Neighbours rows = p.y.at(i);
+      for (int32_t j = 0; j < p.x.output; ++j, to += p.channels) {
+        const Neighbours columns = p.x.at(j);
+        if (p.bilinear) {
+          blend(layer, pixel(rows.low, columns.low), pixel(rows.high, columns.low), rows, columns, to);
+        } else {
+          copy_rows(layer.output.as<T>() + to, pixel(p.y.nearest(rows), p.x.nearest(columns)), p.channels * sizeof(T));
         }
-        const uint32_t top = pixel(rows.low, columns.low), bottom = pixel(rows.high, columns.low);
-        const uint32_t right = (columns.high - columns.low) * channels;
-        const int32_t left_weight = x.numerator - columns.weight;
-        const int32_t top_weight = y.numerator - rows.weight;
-        rescale.store_pixel(channels, layer.inputs[1], layer.output, to, [&](uint32_t c) {
-          const auto blend = [&](uint32_t left) -> int64_t {
-            return int32_t(input.get(left + c)) * left_weight + int32_t(input.get(left + right + c)) * columns.weight;
-          };
-          return blend(top) * top_weight + blend(bottom) * rows.weight;
-        });
       }
     }
   }
+}
+
+Status run(const Layer& layer) {
+  layer.inputs[0].type == Type::kInt8 ? run_on<int8_t>(layer) : run_on<int16_t>(layer);
   return ARM_AOT_OK;
 }
 

@@ -15,12 +15,10 @@ struct Wide {
   Rescale rescale;
 };
 
-bool is_narrow(const Tensor& tensor) { return tensor.type == Type::kInt8 || tensor.type == Type::kInt16; }
-
 bool check_common(const Layer& layer, uint32_t weight_count) {
   const auto& wide = layer.as<Wide>();
   const Tensor &input = layer.inputs[0], &weights = layer.inputs[1], &bias = layer.inputs[2];
-  return is_narrow(input) && is_narrow(weights) && wide.window.fits(input, layer.output, wide.channels) &&
+  return input.is_narrow() && weights.is_narrow() && wide.window.fits(input, layer.output, wide.channels) &&
          weights.count == weight_count && bias.type >= Type::kInt32 &&
          (bias.count == 1 || bias.count == wide.channels) && Rescale::fits(layer.inputs[3], wide.channels);
 }
