@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.16)
 project(arm_aot LANGUAGES CXX ASM)
 
 file(GLOB sources *.cc cortex_m/*.cc cortex_m/*.S)
-list(FILTER sources EXCLUDE REGEX "test[^/]*$")
 add_library(arm_aot STATIC ${sources})
 target_include_directories(arm_aot PUBLIC ../..)
 target_compile_features(arm_aot PRIVATE cxx_std_17)

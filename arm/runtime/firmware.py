@@ -83,7 +83,7 @@ def qemu_command(core: str, elf: Path) -> list[str]:
 
 def objects(command: tuple[str, ...], patterns: Iterable[str]) -> list[Path]:
     """Compiles the runtime's files that match, unless the user's cache has them from the same sources and command."""
-    sources = [path for pattern in patterns for path in sorted(RUNTIME.glob(pattern)) if "test" not in path.stem]
+    sources = [path for pattern in patterns for path in sorted(RUNTIME.glob(pattern))]
     headers = b"".join(path.read_bytes() for pattern in ("*.h", "*.inc") for path in sorted(RUNTIME.rglob(pattern)))
     common = repr((command, _version(command[0]))).encode() + headers
     results = []

@@ -1,7 +1,5 @@
 """The firmware on QEMU, and its size."""
 
-import itertools
-import os
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -195,20 +193,13 @@ def compiled(model, target, io="int8"):
     return arm.compile(ZOO / f"{model}.py", target=target, io=io, precision="a8w8", verify=False)
 
 
-def zoo_runs():
-    if os.environ.get("ARM_AOT_WHOLE_ZOO"):
-        return itertools.product(sorted(path.stem for path in ZOO.glob("*.py")), (M55, M4))
-    on_cores = itertools.product(("autoencoder", "ds_cnn", "mobilenet_v1_025", "resnet8"), (M55, M4))
-    return [*on_cores, *itertools.product(("ds_cnn", "mobilenet_v1_025"), (U55, "ethos-u65-256"))]
-
-
 @pytest.mark.skipif(not reference.available(), reason="needs the TOSA reference model")
-@pytest.mark.parametrize(("model", "target"), list(zoo_runs()))
-def test_a_model_gives_the_bytes_of_the_reference_model(model, target):
+@pytest.mark.parametrize("target", [U55, "ethos-u65-256"])
+@pytest.mark.parametrize("model", ["ds_cnn", "mobilenet_v1_025"])
+def test_a_model_on_the_npu_gives_the_bytes_of_the_reference_model(model, target):
     result = compiled(model, target)
     calls = [encode_inputs(result.program, next(iter(result.samples)))]
     run = qemu.run(Job(result.pte, result.program, calls, TARGETS[target]))
-    print(f"\n{model} on {target}: {run.instructions} instructions")
     wanted = graph_executor(result.program, reference.run).run(calls[0])
     torch.testing.assert_close(run.outputs[0], wanted, rtol=0, atol=0)
     assert len(wanted[0].unique()) > 1

@@ -233,8 +233,19 @@ def test_self_test_passes_and_sees_each_wrong_output(load):
         assert load(write_bundle(written(program), map(Case, calls, outputs))).self_test() == Status.SELF_TEST_FAILED
 
 
-def test_a_changed_command_or_weight_fails_the_self_test(load):
+def test_any_changed_byte_of_the_commands_or_weights_fails_the_self_test(load):
     file = testing.bundled(chain(U55))
+    model = load(file)
+    assert model.self_test() == Status.OK
+    for at in range(file.index(b"COP1"), file.index(b"scratch_size")):
+        byte = ctypes.c_uint8.from_address(model.handle.config[0] + at)
+        byte.value ^= 0x15
+        assert model.self_test() == Status.SELF_TEST_FAILED
+        byte.value ^= 0x15
+
+
+def test_without_its_checksum_the_self_test_still_sees_what_changes_the_result(load):
+    file = testing.bundled(chain(U55))[:-8]
     (delegate,) = (node.attrs["delegate"] for node in chain(U55).graph.nodes if node.op == "delegate")
     blocks = ethos_u_payload.unpack(delegate.payload)
     assert load(file).self_test() == Status.OK

@@ -134,12 +134,17 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
     def add(s: Sketch, x: Value) -> Value:
         return s.rescale(s.op("add", s.rescale(x, int32, -12), s.rescale(s.input(x.shape), int32, -11)), int8, 13)
 
+    def matmul(s: Sketch, given: torch.dtype, wide: torch.dtype) -> Value:
+        return s.op("matmul", s.input((2, 3, 5), given), s.input((2, 5, 4), given), dtype=wide)
+
     def resize(s: Sketch, x: Value) -> Value:
         return s.op("resize", x, dtype=int32, scale=(2, 1, 2, 1), offset=(0, 0), border=(0, 0), mode="bilinear")
 
     layers = {
         "conv": lambda s, x: s.conv(x, 5),
-        "wide_conv": lambda s, x: s.conv(s.input(x.shape, int16), 2),
+        "conv16": lambda s, x: s.conv(s.input(x.shape, int16), 2),
+        "matmul": lambda s, x: s.rescale(matmul(s, int8, int32), int8, 9),
+        "wide_conv": lambda s, x: s.rescale(matmul(s, int16, INT48), int16, 17),
         "depthwise": depthwise,
         "wide_depthwise": lambda s, x: depthwise(s, s.input(x.shape, int16)),
         "add": add,

@@ -1,6 +1,7 @@
 """Fuzzes the loader and every kernel with libFuzzer, ASan and UBSan: `long FOLDER [libFuzzer's flags]`. Needs Clang."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from arm.runtime import firmware, host, testing
 def main() -> None:
     folder = Path(sys.argv[1]).absolute()
     testing.write_seeds(folder / "corpus")
-    clang = firmware.tool(os.environ.get("CXX", "clang++"), "clang")
-    compiler = (clang, *firmware.FLAGS, "-O1", "-g", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all")
+    clang, *flags = shlex.split(os.environ.get("CXX", "clang++"))
+    sanitizers = ("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all")
+    compiler = (firmware.tool(clang, "clang"), *firmware.FLAGS, "-O1", "-g", *sanitizers, *flags)
     compiled = firmware.objects(compiler, [*host.SOURCES, "fuzz/target.cc"])
     firmware.run_tool([*compiler, *compiled, "-o", folder / "fuzz"])
     os.chdir(folder)
