@@ -68,12 +68,13 @@ def setups(op: str, taken: list[torch.dtype], made: torch.dtype) -> list[Setup]:
         one, base = (1 << 14, 30) if taken[0] == INT48 else (1 << 30, 24 + 4 * taken[0].itemsize)
         scales = {"multiplier": (one, one + 12345, 0), "shift": (base, base + 5, base)}
         roundings = (False,) if taken[0] == INT48 else (False, True)
-        per_channel = [([(99, 3)], {**scales, "double_round": twice}) for twice in roundings]
+        per_channel: list[Setup] = [([(99, 3)], {**scales, "double_round": twice}) for twice in roundings]
         return [*per_channel, ([()], {"multiplier": (one + 1,), "shift": (base,)})]
     if op == "resize" and not made.is_floating_point:
         return [SETUPS[op][made != taken[0]]]
-    shifted = [([X, X], {"shift": 13})] if op == "mul" and taken[0] == int32 else []
-    return SETUPS.get(op, [([X, (2, 1, 5), (1, 3, 1)][: len(taken)], {})]) + shifted
+    plain: list[Setup] = [([X, (2, 1, 5), (1, 3, 1)][: len(taken)], {})]
+    shifted: list[Setup] = [([X, X], {"shift": 13})] if op == "mul" and taken[0] == int32 else []
+    return SETUPS.get(op, plain) + shifted
 
 
 def every_form(op: str, wanted: Callable[[str], bool] = bool) -> tuple[Graph, list[torch.Tensor]]:
@@ -92,7 +93,7 @@ def every_form(op: str, wanted: Callable[[str], bool] = bool) -> tuple[Graph, li
                 )
                 for i, (shape, dtype) in enumerate(zip(shapes, taken, strict=True))
             ]
-            result = sketch.op(op, *operands, dtype=made, **attrs, **zero_points)
+            result = sketch.op(op, *operands, dtype=made, **attrs | zero_points)
             if made == INT48:  # The reference model cannot give that type.
                 sketch.op("rescale", result, dtype=int32, multiplier=(4,), shift=(8 if op == "matmul" else 2,))
             outputs += sketch.nodes[-1].outputs
