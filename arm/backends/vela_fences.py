@@ -40,6 +40,8 @@ class _Fencer(Editor):
         inputs = node.inputs
         if _is_split(node):
             inputs = tuple(map(self._unsliced, inputs))
+            if node.op == "matmul":
+                inputs = (inputs[0], self._in_own_shape(inputs[1]))
         elif node.op in _VIEWS and inputs[0] in self.graph.outputs and self._is_view(inputs[0]):
             inputs = (self._fence(inputs[0]),)  # Two views are merged, even if the first is an output.
         elif node.op in ("concat", "pad"):
@@ -65,6 +67,17 @@ class _Fencer(Editor):
         if first is None or first.op != "transpose" or first.output.shape != x.shape:
             return None
         return first if [first.attrs["perms"][axis] for axis in transpose.attrs["perms"]] == [*range(x.rank)] else None
+
+    def _in_own_shape(self, x: Value) -> Value:
+        """Vela transposes a product's second operand. If that cancels a transpose, it forces its shape on the source."""
+        transpose = self._source(x)
+        if transpose is None or transpose.op != "transpose":
+            return x
+        (before,), source = transpose.inputs, self._source(transpose.inputs[0])
+        if source is None or source.output.shape[-3:] == (1, *before.shape)[-3:]:
+            return x
+        again = self._emit("transpose", self._fence(before), shape=transpose.output.shape, **transpose.attrs)
+        return self._emit("reshape", again, shape=x.shape)
 
     def _is_view(self, x: Value) -> bool:
         return x in self._makers and self._makers[x].op in _VIEWS

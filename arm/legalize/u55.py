@@ -82,6 +82,20 @@ def _extreme32(b: Emitter, node: Node, x: Value) -> Value | None:
     return x if x.dtype == torch.int32 else None
 
 
+def _minimum(b: Emitter, node: Node, x: Value) -> Value | None:
+    """The maximum of the complements. Vela does the same, but wrongly when another operator reads x too."""
+
+    def complement(x: Value) -> Value:
+        if x.dtype == torch.int8:
+            return b.emit("table", x, table=~torch.arange(-128, 128).char())
+        minus_one = b.constant(torch.full((1,) * x.rank, -1, dtype=x.dtype))
+        return b.rescaled(b.sub(*(b.rescaled(term, torch.int32) for term in (minus_one, x))), x.dtype)
+
+    if x.dtype not in (torch.int8, torch.int16):
+        return _extreme32(b, node, x)
+    return complement(b.same(complement(x), op="reduce_max"))
+
+
 def _argmax(b: Emitter, node: Node, x: Value) -> Value:
     """The first place that holds the maximum, as the largest of the countdowns that stand at such places."""
     axis = b.node.attrs["axis"]
@@ -111,7 +125,7 @@ REWRITES: dict[str, Rewrite] = {
     "logical_or": lambda b, node, x, y: flag(b, b.add(b.int32(x), b.int32(y))),
     "logical_xor": lambda b, node, x, y: flag(b, b.elementwise("abs", b.sub(b.int32(x), b.int32(y)))),
     "reduce_any": lambda b, node, x: b.same(x, op="reduce_max"),
-    "reduce_all": lambda b, node, x: b.same(x, op="reduce_min"),
+    "reduce_all": _minimum,
     "bitwise_not": lambda b, node, x: b.cast(b.sub(-1, b.int32(x)), x.dtype),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), integers.bitwise),
     "intdiv": integers.divide,
@@ -121,7 +135,7 @@ REWRITES: dict[str, Rewrite] = {
     "select": _select,
     "arithmetic_right_shift": integers.shift_right,
     "reduce_max": _extreme32,
-    "reduce_min": _extreme32,
+    "reduce_min": _minimum,
     "argmax": _argmax,
     "reverse": _reverse,
 }

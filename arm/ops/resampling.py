@@ -97,7 +97,10 @@ def _upsample(op: Any, rank: int, mode: str) -> Callable[..., Value]:
             size, ones = x.shape[2 + axis], (1,) * rank
             scales = with_axis((None,) * rank, axis, options[axis - rank])  # type: ignore[arg-type]
             impulses = torch.eye(size).view(size, 1, *with_axis(ones, axis, size))
-            return op(impulses, with_axis(ones, axis, sizes[axis]), *options[:-rank], *scales).view(size, -1).T
+            twos = (2,) * rank  # PyTorch's antialiasing goes wrong on an image that is one pixel wide.
+            impulses = impulses.expand(size, 1, *with_axis(twos, axis, size)).contiguous()
+            responses = op(impulses, with_axis(twos, axis, sizes[axis]), *options[:-rank], *scales)
+            return responses.movedim(2 + axis, -1).reshape(size, -1, sizes[axis])[:, 0].T
 
         matrices = [matrix(axis) for axis in range(rank)]
         if rank == 2 and math.prod(sizes) > 1:

@@ -32,6 +32,8 @@ def _root(node: Node, roots: dict[Value, Value]) -> Value | None:
     """The one real tensor that the node depends on."""
     if node.op not in ELEMENTWISE or node.op in _NOT_FUSED:
         return None
+    if node.output.dtype not in (torch.float32, torch.bool):  # An index and its remainder must agree on a step's side.
+        return None
     if any(value.data is not None and scalar_of(value) is None for value in node.inputs):
         return None
     root, *others = {roots.get(value, value) for value in node.inputs if value.data is None}

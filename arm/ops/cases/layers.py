@@ -8,11 +8,15 @@ from arm.ops.cases.case import Case, integers, trained
 
 torch.manual_seed(0)
 X, Y, IMAGE, HEADS = randn(2, 5, 8), randn(2, 5, 8), randn(2, 4, 5, 6), randn(1, 2, 5, 8)
-MATRIX = randn(5, 5)
+MATRIX, CLOSED = randn(5, 5), torch.ones(5, 5, dtype=torch.bool).tril(-2)
 
 
 def _attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v), F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def _with_closed_rows(q, k, mask):
+    return [F.scaled_dot_product_attention(q, k, k, m) for m in (mask, CLOSED, torch.where(CLOSED, 0.0, -torch.inf))]
 
 
 CASES = [
@@ -41,6 +45,7 @@ CASES = [
     Case("softmax_2d", nn.Softmax2d(), IMAGE),
     Case("dropouts", nn.Sequential(nn.Dropout(), nn.Dropout2d(), nn.AlphaDropout(), nn.Identity(), nn.ReLU()), IMAGE),
     Case("attention", _attention, HEADS, randn(1, 2, 5, 8), randn(1, 2, 5, 8)),
+    Case("attention_with_closed_rows", _with_closed_rows, HEADS, randn(1, 2, 5, 8), CLOSED),
     Case("multihead_attention", nn.MultiheadAttention(8, 2, batch_first=True), X, Y, Y + 1),
     Case("transformer_decoder", nn.TransformerDecoderLayer(8, 2, 16, batch_first=True), X, Y),
     Case("distances", lambda x, y: (F.cosine_similarity(x, y, -1), F.pairwise_distance(x, y)), X, Y),
