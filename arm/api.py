@@ -134,7 +134,7 @@ def compile(
         else:
             loaded = as_model(type(model).__name__, model, example_inputs)
         result = build(loaded, request)
-    result.explain()
+        result.explain()
     if result.failure:
         raise CheckError(result.failure)
     for message in result.report["warnings"]:

@@ -280,7 +280,7 @@ def test_each_form_of_a_model_gives_the_same_bytes(aot, net):
     ):
         assert aot(f"-m {model} -qd").pte == expected, model
     with pytest.warns(UserWarning, match="one example"):
-        assert arm.compile(*net).pte == expected
+        assert arm.compile(*net).pte == arm.compile("net.py", net[1]).pte == expected
 
 
 def test_each_form_of_an_input_gives_the_same_bytes(aot, net):
@@ -389,6 +389,7 @@ def test_warnings(aot, flags, warning):
         ("-m net.py --system_config Ethos_U85_SYS_DRAM_Mid", "is for an Ethos-U85"),
         ("-m net.py --bundleio", "out.pte: with --bundleio it must end in .bpte"),
         ("-m net.py --header data.pt/net.h", "data.pt is not a folder"),
+        ("-m net.py --header pipe", "pipe is not a regular file"),
         ("-m net.py --header net.py", "net.py: this output would overwrite"),
         ("-m net.py -s data.pt", "data.pt: it does not load"),
         ("-m net.py -q --calibration_data empty", "empty: the folder has no data files"),
@@ -414,6 +415,7 @@ def test_bad_input_gets_a_few_lines_and_status_2(aot, net, flags, message):
     makers = {
         "out.pte": lambda path: path.write_bytes(b"previous"),
         "empty": Path.mkdir,
+        "pipe": os.mkfifo,
         "nan.pt": lambda path: torch.save(DATA[:1] * torch.nan, path),
         "small.pt": lambda path: torch.save(DATA[:1, :, :5, :5], path),
         "classes.pt": lambda path: torch.save((DATA, torch.arange(8)), path),
@@ -498,7 +500,8 @@ def test_a_bare_program_takes_real_or_quantized_input(aot, arm_run, net):
         assert (report["sqnr_db"], report["inputs"], report["target"]) == (None, [given], "ethos-u55-128")
         result = (np.load("y.npz")["output_0"].astype(np.float32) - answer["zero_point"]) * answer["scale"]
         assert sqnr(net[0](net[1]), result) > 30
-    assert "filled with ones" in arm_run("net.pte --engine simulator").err
+    assert "filled with ones" in arm_run("net.pte --engine qemu --report run.html").err
+    assert "Instructions by step" in Path("run.html").read_text()
 
 
 def test_a_bundle_is_compared_with_its_outputs(arm_run, net):
@@ -536,8 +539,12 @@ def test_the_python_api(aot, net):
     assert result.pte == aot("-m net.py -qd -t ethos-u65-256 --calibration_data data.pt --io uint8").pte
     assert (result.report["float_top1_accuracy"], result.report["inputs"][0]["dtype"]) == (1, "uint8")
     assert sqnr(model(DATA[:1]), result.run(DATA[:1], engine="simulator")[0]) > 30
-    result.save("out/net.pte")
-    assert Path("out/net.pte").read_bytes() == result.pte and "out/net.pte" in str(result)
+    Path("link.pte").symlink_to("linked.pte")
+    for name in ("link.pte", "out/net.pte"):
+        result.save(name)
+    assert Path("out/net.pte").read_bytes() == Path("linked.pte").read_bytes() == result.pte and "out/net.pte" in str(
+        result
+    )
     with pytest.raises(arm.CheckError, match="below 90 dB"):
         arm.compile(model, image, precision="a8w8", min_sqnr=90)
     with pytest.raises(arm.InputError, match="io='int4' is not one of"):

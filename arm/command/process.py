@@ -92,7 +92,10 @@ def conclude(summary: str, concerns: list[str], failure: str | None) -> None:
     for concern in concerns:
         if concern != failure:
             warn(concern)
-    print(printable(summary), flush=True)
+    try:
+        print(printable(summary), flush=True)
+    except BrokenPipeError:  # The reader has gone, as `head` does. Later flushes must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if failure:
         raise CheckError(failure)
 
@@ -103,4 +106,6 @@ def warn(message: str) -> None:
 
 def printable(text: str) -> str:
     """A name from a model or a file must not reach a terminal as an escape sequence."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

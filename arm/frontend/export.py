@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from arm.errors import InputError
-from arm.frontend.limits import MAX_OPERATORS
+from arm.frontend.limits import check_operator_count
 from arm.frontend.model import Model, blame, tensors_in
 from arm.frontend.sources import add_missing_sources
 
@@ -19,7 +19,7 @@ def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list
     """The model with fixed shapes, and warnings about it."""
     notes = []
     if isinstance(model.source, ExportedProgram):
-        _check_size(model.name, len(model.source.graph.nodes))
+        check_operator_count(model.name, len(model.source.graph.nodes))
         if any(map(_is_training, model.source.graph.nodes)):
             notes.append(f"{model.name} was exported in training mode. Call eval() on the model and export it again.")
         if is_dynamic(model.source):
@@ -94,14 +94,6 @@ def _remembers(model: Model) -> bool:
         return not all(map(torch.equal, model(model.signature.examples), model(model.signature.examples)))
 
 
-def _check_size(name: str, operators: int) -> None:
-    if operators > MAX_OPERATORS:
-        raise InputError(
-            f"{name}: the model has more than {MAX_OPERATORS:,} operators. Export unrolls loops: "
-            "compile one step, and call it in a loop."
-        )
-
-
 class _Counter(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -115,5 +107,5 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.count += 1
-        _check_size(self.name, self.count)
+        check_operator_count(self.name, self.count)
         return func(*args, **(kwargs or {}))

@@ -27,3 +27,11 @@ def check_file(path: Path, limit: int) -> None:
     with path.open("rb") as file:
         if file.read(24) == b"version https://git-lfs.":
             raise InputError(f"{path}: this is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def check_operator_count(name: str, operators: int) -> None:
+    if operators > MAX_OPERATORS:
+        raise InputError(
+            f"{name}: the model has more than {MAX_OPERATORS:,} operators. Export unrolls loops: "
+            "compile one step, and call it in a loop."
+        )

@@ -11,6 +11,7 @@ from torch import nn
 
 from arm.errors import InputError
 from arm.frontend import export as exporting
+from arm.frontend import limits
 from arm.frontend import samples as sampling
 from arm.frontend.export import export
 from arm.frontend.image_format import ImageFormat
@@ -290,8 +291,36 @@ def test_dynamic_shapes_are_fixed_at_the_input():
         ]
 
 
-def test_a_graph_over_the_limit_is_refused_before_it_is_traced(monkeypatch):
-    monkeypatch.setattr(exporting, "MAX_OPERATORS", 10)
+def test_a_graph_over_the_limit_is_refused_before_it_is_traced_or_loaded(tmp_path, monkeypatch):
+    model = as_model("long", nn.Sequential(*[nn.ReLU()] * 11), torch.ones(1))
+    torch.export.save(export(model)[0], tmp_path / "long.pt2")
+    monkeypatch.setattr(limits, "MAX_OPERATORS", 10)
     monkeypatch.delattr(torch.export, "export")
     with pytest.raises(InputError, match="more than 10 operators"):
-        export(as_model("long", nn.Sequential(*[nn.ReLU()] * 11), torch.ones(1)))
+        export(model)
+    with pytest.raises(InputError, match="more than 10"), load_model(f"{tmp_path}/long.pt2", None, ImageFormat()):
+        pass
+
+
+def test_a_strict_export_is_the_second_try():
+    class ThroughNumpy(nn.Module):
+        def forward(self, x):
+            return torch.from_numpy(x.numpy() * 2)
+
+    model = as_model("numpy", ThroughNumpy(), torch.ones(1))
+    assert export(model)[0].module()(torch.ones(1) * 3)[0].item() == 6
+    with pytest.raises(InputError, match="does not export"):
+        export(model, try_strict=False)
+
+
+@pytest.mark.parametrize(
+    ("data", "result"),
+    [(torch.ones(1), 2), ((torch.ones(1), 5), 5), ({"bias": torch.ones(1), "x": torch.ones(1)}, 4)],
+)
+def test_an_input_file_may_bring_other_arguments_than_the_example(tmp_path, data, result):
+    (tmp_path / "net.py").write_text(
+        "import torch\nclass ModelUnderTest(torch.nn.Module):\n"
+        "    def forward(self, x, gain=3, bias=0): return x * gain + bias\nModelInputs = torch.zeros(1), 2"
+    )
+    with load_model(f"{tmp_path}/net.py", save(tmp_path / "x.pt", data), ImageFormat()) as model:
+        assert model(model.signature.examples)[0].item() == result

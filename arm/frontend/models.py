@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,13 +16,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from arm.errors import InputError
 from arm.examples.models import MODELS
 from arm.frontend.arrays import first_line, read_tensors, whole
 from arm.frontend.export import is_dynamic
 from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_MODEL_BYTES, check_file
+from arm.frontend.limits import MAX_MODEL_BYTES, check_file, check_operator_count
 from arm.frontend.model import Model, blame
 from arm.frontend.names import IMAGE_SUFFIXES, data_files, is_variable, split_model_name
 from arm.frontend.samples import only_sample, read_file
@@ -32,8 +34,11 @@ _SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, 
 
 
 @contextmanager
-def load_model(name: str, model_input: str | None, images: ImageFormat) -> Iterator[Model]:
-    """The model's neighbours can be imported for as long as the context lasts."""
+def load_model(name: str, model_input: Any, images: ImageFormat) -> Iterator[Model]:
+    """The model's neighbours can be imported for as long as the context lasts.
+
+    `model_input` is a variable's name, a file, the inputs themselves, or None.
+    """
     path, variable = split_model_name(name)
     if path:
         check_file(path, MAX_MODEL_BYTES)
@@ -47,7 +52,9 @@ def load_model(name: str, model_input: str | None, images: ImageFormat) -> Itera
             source, inputs = _pick_model(path, variables, variable or "ModelUnderTest")
         else:
             source, inputs = _load_saved(path), None
-        if model_input and is_variable(model_input):
+        if not isinstance(model_input, str | os.PathLike | None):
+            inputs, model_input = model_input, None
+        elif isinstance(model_input, str) and is_variable(model_input):
             inputs, model_input = _variable(name, variables, model_input), None
         model = as_model(name, source, inputs, required=not model_input)
         yield _with_input_file(model, data_files([Path(model_input)])[0], images) if model_input else model
@@ -87,18 +94,36 @@ def _with_input_file(model: Model, path: Path, images: ImageFormat) -> Model:
 def _with_inputs(model: Model, data: Any, where: str) -> Model:
     """`data` takes the types of the model's own example, and may bring new shapes unless those are exported."""
     old = model.signature
-    if not old.examples:
-        if isinstance(data, Mapping) and (len(data) == 1 or all(str(k).startswith(("arr_", "input_")) for k in data)):
-            with suppress(ValueError):  # Such as input_ids.
-                data = [data[key] for key in sorted(data, key=lambda k: len(data) == 1 or int(k.split("_")[1]))]
-        model = _in_model_precision(Model.of(model.name, model.source, data))
+    if not old.examples or _is_another_call(model, data):
+        model = _in_model_precision(Model.of(model.name, model.source, _unnamed(data)))
         for name, tensor in zip(model.signature.names, model.signature.examples):
             check_finite(tensor, f"{where}: {name}")
         return model
     arrays, _ = old.arrays(data, where)
     if isinstance(model.source, torch.nn.Module) or is_dynamic(model.source):
         old = Signature(old.names, tuple(_reshaped(e, whole(array)) for e, array in zip(old.examples, arrays)))
-    return model.with_example(only_sample(old.samples(tuple(arrays_in(arrays)), where), where))
+    return model.with_example(only_sample(old.samples(tuple(arrays), where), where))
+
+
+def _is_another_call(model: Model, data: Any) -> bool:
+    """Whether forward() takes `data`, and it has more or fewer tensors than the example, or constants of its own."""
+    if not isinstance(model.source, torch.nn.Module) or not isinstance(data, tuple | list | dict):
+        return False
+    args, kwargs = ((), data) if isinstance(data, dict) else (data, {})
+    try:
+        inspect.signature(model.source.forward).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return {len(tree_leaves(data)), len(arrays_in(data))} != {len(model.signature.names)}
+
+
+def _unnamed(data: Any) -> Any:
+    """A dict whose keys say nothing about forward()'s parameters, as a list."""
+    if not isinstance(data, Mapping):
+        return data
+    numbered = ([f"{prefix}_{i}" for i in range(len(data))] for prefix in ("input", "arr"))
+    keys = next((keys for keys in numbered if set(keys) == set(data)), list(data) * (len(data) == 1))
+    return [data[key] for key in keys] or data
 
 
 def _reshaped(example: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
@@ -204,11 +229,17 @@ def _pick_model(path: Path, variables: dict[str, Any], name: str) -> tuple[Any, 
 
 def _load_saved(path: Path) -> Any:
     members: list[str] = []
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with (
+        suppress(zipfile.BadZipFile, OSError, EOFError, NotImplementedError, zlib.error),
+        zipfile.ZipFile(path) as archive,
+    ):
         members = archive.namelist()
-        graphs = [name for name in members if name.endswith((".json", ".pkl"))]
-        if any(b"quantized_decomposed" in archive.read(name) for name in graphs):
-            importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers those operators.
+        if sum(member.file_size for member in archive.infolist()) > MAX_MODEL_BYTES:
+            raise InputError(f"{path}: unpacked, it is over the limit of {MAX_MODEL_BYTES >> 30} GiB.")
+        for graph in (archive.read(name) for name in members if name.endswith((".json", ".pkl"))):
+            check_operator_count(str(path), graph.count(b'"target":'))
+            if b"quantized_decomposed" in graph:
+                importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers those operators.
     if any(name.endswith("/constants.pkl") for name in members):
         raise InputError(f"{path}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
     try:

@@ -63,7 +63,7 @@ class Samples:
 def load_samples(data: Any, signature: Signature, images: ImageFormat, what: str, limit: int | None = None) -> Samples:
     """`data` is a path, a list of paths, a sample, a batch, or an iterable of samples or batches."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
+    if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
         files = data_files(map(Path, paths))
         pictures = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         classes = _classes(pictures)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from arm.report.facts import NOT_DELEGATED, Report, name_of, place_of
@@ -39,14 +39,14 @@ def falls(layers: list[Report]) -> list[tuple[Report, float]]:
     return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[0]["sqnr_db"], 0) / 10))
 
 
-def accuracy_mend(report: Report) -> str:
+def accuracy_mend(report: Report, name: Callable[[Report], str] = place_of) -> str:
     """Names the layer that loses most, and what to try."""
     if not (found := falls(report["layers"] or [])):
         return ""
     if min(layer["sqnr_db"] for layer, _ in found) > report["sqnr_db"] + _UNEXPLAINED_DB:
         return "On the first samples no layer loses that much. Unless later ones are outliers, please report a bug."
     layer, before = found[0]
-    text = f"Most is lost at {place_of(layer)}, which takes it from {before:.1f} to {layer['sqnr_db']:.1f} dB."
+    text = f"Most is lost at {name(layer)}, which takes it from {before:.1f} to {layer['sqnr_db']:.1f} dB."
     if report["precision"] in ("int8", "a8w4"):
         flag = f"--module_precision {layer['module']}=a16w8" if layer["module"] else "--precision a16w8"
         text += f" Check that the calibration data is like the real inputs, or try {flag}."
@@ -73,7 +73,7 @@ def _accuracy(report: Report) -> Iterator[Change]:
         yield Change(1.5, "Calibrate on real data", detail)
     if sqnr is not None and sqnr < _AMPLE_DB and found:
         weight = 4 if sqnr < 15 else (_AMPLE_DB - sqnr) / 15
-        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_mend(report), found[0][0])
+        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_mend(report, name_of), found[0][0])
     if report["checked_on"] != "test":
         detail = "Nothing shows yet how it does on inputs that it has not seen. Give --test_data, with labels."
         yield Change(0.05, "Check on held-out data", detail)
@@ -97,10 +97,10 @@ def _memory(report: Report) -> Iterator[Change]:
     ram, memory = max(report["ram_bytes"], 1), report["memory"]
     floats = [4 * math.prod(t["shape"]) for t in (*report["inputs"], *report["outputs"]) if t["dtype"] == "float32"]
     if floats and report["precision"] != "float":
-        flag = "--io int16" if report["precision"] == "a16w8" else "--io int8"
+        io, part = ("int16", "half") if report["precision"] == "a16w8" else ("int8", "a quarter")
         detail = (
             f"The float inputs and outputs take {size_text(sum(floats))} of RAM, and the CPU converts each element. "
-            f"With {flag} both go."
+            f"With --io {io} they take {part} of that, and are not converted."
         )
         yield Change(min(sum(floats) / ram, 1), "Pass integers in and out", detail)
     if memory and report["scratch_bytes"]:
