@@ -20,10 +20,10 @@ from arm.options import Options
 from arm.partition.cpu import has_kernel, with_kernels
 from arm.partition.delegates import Refused, delegate
 from arm.partition.place import idle_calls, lookups_on_cpu, place
+from arm.partition.ram import over_limit, ram_needs
 from arm.quantize.calibrate import Sample
 from arm.quantize.quantize import Quantized, quantize
 from arm.target import TARGETS, Target
-from arm.partition.ram import over_limit, ram_needs
 
 _FALLBACK_CORE = TARGETS["cortex-m55"]  # The core that Arm pairs with its NPUs.
 
@@ -44,7 +44,9 @@ class Compiled:
 def _never_delegated(traced: Graph, options: Options) -> dict[int, str]:
     if not options.delegate:
         return {node.origin.index: "delegation is off" for node in traced.nodes}
-    if options.quantize or options.target.floats:
+    if options.quantize:
+        return {node.origin.index: "its quantization config is None" for node in traced.nodes if node.origin.in_float}
+    if options.target.floats:
         return {}
     return {
         node.origin.index: f"{options.target.name} has no floating point: add --quantize"
@@ -115,7 +117,9 @@ def compile_program(
     if options.cpu_fallback == "error":
         _refuse_cpu_operators(graph)
     delegated = [node.origin for node in traced.graph.nodes if node.origin.index not in on_cpu]
-    return Compiled(Program(graph, traced.states), delegated, quantized, warnings + (quantized.warnings if quantized else []))
+    return Compiled(
+        Program(graph, traced.states), delegated, quantized, warnings + (quantized.warnings if quantized else [])
+    )
 
 
 def _within_ram_limit(

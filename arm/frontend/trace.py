@@ -36,7 +36,8 @@ def origin_of(node: FxNode) -> Origin:
     users = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER) and "/torch/" not in frame[0]]
     source = ":".join((users or frames)[-1]) if frames else ""
     modules = list((node.meta.get("nn_module_stack") or {}).values())
-    return Origin(str(node.target), source, modules[-1][0] if modules else "")
+    in_float = node.meta.get("custom", {}).get("arm_float", False)
+    return Origin(str(node.target), source, modules[-1][0] if modules else "", in_float=in_float)
 
 
 class _Runner(Interpreter):

@@ -41,6 +41,7 @@ class Origin:
     source: str = ""  # The user's file:line.
     module: str = ""  # The path in the model, such as "blocks.0.conv".
     index: int = -1  # Its place in the imported graph; -1 for what the compiler adds.
+    in_float: bool = False  # The user's quantizer was told to leave it alone.
 
 
 @dataclass(eq=False)
@@ -109,6 +110,17 @@ class Graph:
             for value in node.inputs:
                 users.setdefault(value, []).append(node)
         return users
+
+    def part(self, nodes: list[Node], users: dict[Value, list[Node]] | None = None) -> Graph:
+        """`nodes`, with what they read from outside as inputs and what the outside reads of them as outputs."""
+        users, inside, results = users or self.users(), set(nodes), set(self.outputs)
+        made = dict.fromkeys(value for node in nodes for value in node.outputs)
+        read = dict.fromkeys(value for node in nodes for value in node.inputs)
+        return Graph(
+            [value for value in read if value not in made and value.data is None],
+            nodes,
+            [value for value in made if value in results or not inside.issuperset(users.get(value, ()))],
+        )
 
     def pruned(self) -> Graph:
         """Without the nodes that no output needs."""

@@ -1,7 +1,7 @@
 """LSTM, GRU and plain RNN, as layers and as cells.
 
 A layer is unrolled. Its inputs are projected for all steps at once, so those weights are fetched once, and gates that
-share a function share a product and a table. Terms stay wide until they have been summed.
+share a function share a product and a table. The terms of a new state stay wide until they are summed.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,23 +36,23 @@ def _parts(b: Builder, x: Value, count: int) -> list[Value]:
 
 
 def _lstm_step(b: Builder, given: Sequence[Value], fed_back: Sequence[Value], state: State) -> State:
-    admit, keep, show = _parts(b, b.elementwise("sigmoid", _wide_sum(b, given[0], fed_back[0])), 3)
-    news = b.elementwise("tanh", _wide_sum(b, given[1], fed_back[1]))
+    admit, keep, show = _parts(b, b.elementwise("sigmoid", b.add(given[0], fed_back[0])), 3)
+    news = b.elementwise("tanh", b.add(given[1], fed_back[1]))
     cell = _wide_sum(b, b.mul(keep, state[1]), b.mul(admit, news))
     return b.mul(show, b.elementwise("tanh", cell)), cell
 
 
 def _gru_step(b: Builder, given: Sequence[Value], fed_back: Sequence[Value], state: State) -> State:
-    reset, keep = _parts(b, b.elementwise("sigmoid", _wide_sum(b, given[0], fed_back[0])), 2)
-    news = b.elementwise("tanh", _wide_sum(b, given[1], b.mul(reset, fed_back[1])))
+    reset, keep = _parts(b, b.elementwise("sigmoid", b.add(given[0], fed_back[0])), 2)
+    news = b.elementwise("tanh", b.add(given[1], b.mul(reset, fed_back[1])))
     return (_wide_sum(b, b.mul(keep, state[0]), b.mul(b.sub(1, keep), news)),)
 
 
 _CELLS = {
     "lstm": _Cell([(0, 1, 3), (2,)], _lstm_step),
     "gru": _Cell([(0, 1), (2,)], _gru_step),
-    "rnn_tanh": _Cell([(0,)], lambda b, x, h, _: (b.elementwise("tanh", _wide_sum(b, x[0], h[0])),)),
-    "rnn_relu": _Cell([(0,)], lambda b, x, h, _: (b.clamp(_wide_sum(b, x[0], h[0]), low=0.0),)),
+    "rnn_tanh": _Cell([(0,)], lambda b, x, h, _: (b.elementwise("tanh", b.add(x[0], h[0])),)),
+    "rnn_relu": _Cell([(0,)], lambda b, x, h, _: (b.clamp(b.add(x[0], h[0]), low=0.0),)),
 }
 
 

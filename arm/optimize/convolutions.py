@@ -13,6 +13,7 @@ from arm.rewrite.rebuild import rebuild
 Measure = Callable[[Graph], float]  # The cycles of a small real-valued graph, by the backend's own estimate.
 _MAX_STRIDE = 3
 _LANES = 8
+_MIN_HALVED = 128  # Elements. Fewer are not worth another operation.
 _WORTH_MEASURING = 0.02  # A layer's share of the model's work.
 
 
@@ -118,17 +119,16 @@ def separate_pools(graph: Graph, b: Builder) -> Graph:
     return rebuild(graph, b, rewrite)
 
 
-def maxima_across_rows(graph: Graph, b: Builder) -> Graph:
-    """A maximum over channels uses one lane. Transposed, it uses all of them, which repays the transpose."""
+def halve_maxima(graph: Graph, b: Builder) -> Graph:
+    """A maximum over channels uses one lane. The elementwise maximum of one half and the other uses all of them."""
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op not in ("reduce_max", "reduce_min") or node.attrs["axis"] != node.output.rank - 1:
             return None
-        (x,), rows = inputs, node.output.numel
-        if rows < _LANES or x.dtype != torch.float32:
-            return None
-        if x.rank != 4 or x.shape[0] > 1 or x.shape[1] > x.shape[2]:
-            x = b.reshape(x, (1, 1, rows, -1))
-        return b.reshape(b.reduce(node.op, b.transpose(x, (0, 1, 3, 2)), [2]), node.output.shape)
+        (x,), op = inputs, "maximum" if node.op == "reduce_max" else "minimum"
+        while (size := x.shape[-1]) > _LANES // 2 and x.numel > _MIN_HALVED and x.dtype == torch.float32:
+            half = (size + 1) // 2
+            x = b.elementwise(op, b.slice(x, -1, 0, half), b.slice(x, -1, size - half, size))
+        return b.reduce(node.op, x, [-1])
 
     return rebuild(graph, b, rewrite)

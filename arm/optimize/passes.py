@@ -5,7 +5,7 @@ from functools import partial
 
 from arm.graph.ir import Graph
 from arm.optimize.affine import add_masks, affine_to_depthwise, fold_inputs, fold_outputs
-from arm.optimize.convolutions import Measure, fill_lanes, maxima_across_rows, separate_pools, shrink_strides
+from arm.optimize.convolutions import Measure, fill_lanes, halve_maxima, separate_pools, shrink_strides
 from arm.optimize.functions import fuse_functions
 from arm.optimize.layout import choose_layouts
 from arm.optimize.splits import split_convolutions
@@ -24,7 +24,7 @@ def passes(target: Target, quantized: bool, measure: Measure) -> list[Pass]:
     if not target.is_ethos_u:
         return [*folding, fuse_functions, split_convolutions, lower_sums]
     shaping = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
-    moving = [split_convolutions, plan_transposes, split_convolutions, maxima_across_rows]
+    moving = [split_convolutions, plan_transposes, split_convolutions, halve_maxima]
     return [shrink_strides, *folding, fuse_functions, *shaping, *moving, lower_sums]
 
 

@@ -51,12 +51,11 @@ def _along(b: Builder, x: Value, first: int, last: int, factor: float, may_fold:
         part = next((n for n in range(limit, limit // 16, -1) if count % n == 0), limit)
         return _in_two_steps(b, x, before, count, after, part, factor)
     if after == 1:
-        rows = x if x.rank == 4 and x.shape[0] == 1 and x.shape[3] == count else b.reshape(x, (1, *grid(before), count))
-        return (
-            _reduce_sum(b, rows, 3, factor)
-            if b.target.is_ethos_u
-            else b.conv2d(rows, torch.full((1, 1, 1, count), factor))
-        )
+        fits = x.shape[-1] == count and math.prod(x.shape[:-3]) == 1
+        if b.target.is_ethos_u:
+            rows = x if fits else b.reshape(x, (1, *grid(before), count))
+            return _reduce_sum(b, rows, rows.rank - 1, factor)
+        return b.linear(b.reshape(x, (before, count)), torch.full((1, count), factor))
     if is_slow and may_fold and (part := max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)) > 2:
         return _in_two_steps(b, x, before, count, after, part, factor)
     return _window(b, b.reshape(x, (1, before, count, after)), (1, count), factor)

@@ -7,7 +7,7 @@ some of the work for nothing: it can make its channels in any order, and write g
 import heapq
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, combinations_with_replacement, permutations
+from itertools import accumulate, combinations, pairwise, permutations
 
 import torch
 
@@ -26,7 +26,7 @@ _CYCLES_PER_OPERATION = 300
 
 def _blocks(sizes: Sequence[int], order: Order, swap: Swap) -> list[int]:
     cuts = (0, *swap, len(order))
-    return [math.prod(sizes[axis] for axis in order[start:stop]) for start, stop in zip(cuts, cuts[1:])]
+    return [math.prod(sizes[axis] for axis in order[start:stop]) for start, stop in pairwise(cuts)]
 
 
 def _swapped(order: Order, swap: Swap) -> Order:
@@ -46,7 +46,7 @@ def _cost(outer: int, first: int, second: int, inner: int) -> float:
 
 def _plan(sizes: Sequence[int], starts: dict[Order, float], goal: Order) -> tuple[Order, list[Swap]]:
     """The cheapest way to `goal` from any of the `starts`, which have costs of their own."""
-    swaps = [(i, j, k) for i, j, k in combinations_with_replacement(range(len(goal) + 1), 3) if i < j < k]
+    swaps = list(combinations(range(len(goal) + 1), 3))
     heap = sorted((cost, order, order, list[Swap]()) for order, cost in starts.items())
     seen = set()
     while True:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from arm.backends.dispatch import compile_partition
 from arm.errors import Unsupported
 from arm.graph.ir import Graph, Node, Origin
+from arm.graph.program import Delegate
 from arm.legalize.legalize import legalize
+from arm.optimize.memory import ever_smaller, live_at_peak, with_free_savings
 from arm.options import Options
-from arm.partition.group import subgraph, turns
+from arm.partition.group import turns
 from arm.target import Target
 
 
@@ -24,7 +26,7 @@ def _culprits(part: Graph, options: Options, reason: str) -> dict[Origin, str]:
     origins = list(dict.fromkeys(node.origin for node in part.nodes))
     found: dict[Origin, str] = {}
     for half in (set(origins[: len(origins) // 2]), set(origins[len(origins) // 2 :])) if len(origins) > 1 else ():
-        piece = subgraph(part, [node for node in part.nodes if node.origin in half], part.users())
+        piece = part.part([node for node in part.nodes if node.origin in half])
         try:
             compile_partition(legalize(piece, options.target), options, "trial")
         except Unsupported as error:
@@ -32,20 +34,43 @@ def _culprits(part: Graph, options: Options, reason: str) -> dict[Origin, str]:
     return found or {origins[len(origins) // 2]: reason}
 
 
-def delegate(graph: Graph, places: Mapping[Node, Target], options: Options, ram_limit: int | None) -> Graph:
-    """`ram_limit` is for each delegate's scratch."""
+def _ram(made: Delegate) -> int:
+    return made.scratch_bytes + made.fast_scratch_bytes
+
+
+def _compiled(graph: Graph, options: Options, name: str, room: int | None) -> Delegate:
+    if not options.target.is_ethos_u:
+        return compile_partition(graph, options, name)
+    from arm.backends.ethos_u import estimate
+
+    made = compile_partition(with_free_savings(graph, options.target, lambda g: estimate(g, options)), options, name)
+    if room is None or _ram(made) <= room:
+        return made
+    tilings = [tiling.graph for tiling in ever_smaller(graph, options.target)]
+    # Vela's own cascading comes second: it needs flags, so the dumped graph alone no longer gives the same bytes.
+    attempts = [*((each, None) for each in tilings), *((each, room) for each in (graph, *tilings[-1:]))]
+    for each, limit in attempts:
+        if limit is not None or sum(live_at_peak(each).values()) <= 1.25 * room:
+            attempt = compile_partition(each, options, name, limit)
+            made = min(made, attempt, key=_ram)
+            if _ram(attempt) <= room:
+                break
+    return made
+
+
+def delegate(graph: Graph, places: Mapping[Node, Target], options: Options, room: int | None = None) -> Graph:
+    """Each delegate trades cycles for RAM until its scratch fits in `room`, or is as small as it gets."""
     nodes, users, count = [], graph.users(), 0
     for target, turn in turns(graph, places):
         if target is None:
             nodes += turn
             continue
-        part, for_target = subgraph(graph, turn, users), replace(options, target=target)
+        part, for_target = graph.part(turn, users), replace(options, target=target)
         try:
-            made = compile_partition(legalize(part, target), for_target, f"delegate_{count}", ram_limit)
+            made = _compiled(legalize(part, target), for_target, f"delegate_{count}", room)
         except Unsupported as error:
-            raise Refused(
-                _culprits(part, replace(for_target, intermediates=None, debug_mode=None), str(error))
-            ) from None
+            quietly = replace(for_target, intermediates=None, debug_mode=None)
+            raise Refused(_culprits(part, quietly, str(error))) from None
         nodes.append(Node("delegate", tuple(part.inputs), tuple(part.outputs), {"delegate": made}, turn[0].origin))
         count += 1
     return Graph(graph.inputs, nodes, graph.outputs)

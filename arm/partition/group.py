@@ -1,9 +1,9 @@
 """Orders the nodes so that each target runs as much as it can at a time."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from arm.graph.ir import Graph, Node, Value
+from arm.graph.ir import Graph, Node
 from arm.target import Target
 
 
@@ -27,15 +27,3 @@ def turns(graph: Graph, places: Mapping[Node, Target]) -> Iterator[tuple[Target 
                 if not waiting[user]:
                     heapq.heappush(ready[places.get(user)], position[user])
         yield target, nodes
-
-
-def subgraph(graph: Graph, nodes: Sequence[Node], users: Mapping[Value, Sequence[Node]]) -> Graph:
-    """`nodes`, with what they read from outside as inputs and what the outside reads of them as outputs."""
-    inside, made = set(nodes), dict.fromkeys(value for node in nodes for value in node.outputs)
-    read = dict.fromkeys(value for node in nodes for value in node.inputs)
-    results = set(graph.outputs)
-    return Graph(
-        [value for value in read if value not in made and value.data is None],
-        list(nodes),
-        [value for value in made if value in results or not inside.issuperset(users.get(value, ()))],
-    )

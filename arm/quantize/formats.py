@@ -151,7 +151,7 @@ class Formats:
                 self._own[key] = reduce(or_, (self.own(source, dtype) for source in sources))
             return self._own[key]
         if value.data is not None and observer is None:
-            finite = value.data.nan_to_num(0.0, 0.0, 0.0)
+            finite = value.data.nan_to_num(0.0, 0.0, 0.0) if value.numel else torch.zeros(())
             return Range(finite.min().item(), finite.max().item())
         assert observer is not None
         if value.data is not None:

@@ -35,7 +35,7 @@ class Fixed:
 
 
 def _multiplier_and_shift(ratio: float, bits: int) -> tuple[int, int]:
-    fraction, exponent = math.frexp(ratio)
+    _, exponent = math.frexp(ratio)
     shift = min(62, max(2, bits - exponent))
     multiplier = round(math.ldexp(ratio, shift))
     return (

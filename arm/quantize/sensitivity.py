@@ -18,7 +18,7 @@ _MIN_STEPS = 16  # With fewer than this of a shared scale, a tensor has lost hal
 def by_noise_per_cost(
     graph: Graph, states: Sequence[Tensor], sample: Sample, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
 ) -> list[Value]:
-    """The candidates, first those whose rounding reaches the outputs most for their size. One backward pass finds it."""
+    """First the candidates whose rounding reaches the outputs most for their size. One backward pass finds it."""
     errors: dict[Value, Tensor] = {}
     probes: dict[Value, Tensor] = {}
 
@@ -64,6 +64,7 @@ def shared_scale_warnings(graph: Graph, observers: Mapping[Value, Observer], fix
                 warnings.append(
                     f"{node.origin.source or node.origin.op}: tensors of very different ranges ({smallest:.3g} and"
                     f" {max(spans):.3g}) are joined and share one scale, which leaves the smaller"
-                    f" {smallest / fixed[node.output].quant.scale:.0f} steps. Keep them apart, or use --precision a16w8."
+                    f" {smallest / fixed[node.output].quant.scale:.0f} steps."
+                    " Keep them apart, or use --precision a16w8."
                 )
     return warnings

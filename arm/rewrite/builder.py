@@ -268,6 +268,8 @@ class Builder:
         self, x: Value, extent: Sequence[int], stride: Sequence[int], pad: Sequence[int]
     ) -> tuple[Value, Shape, dict[str, Any]]:
         """TOSA wants the windows to end where the padded input does, so drop what no window reads."""
+        if any(before >= k for before, k in zip(pad[::2], extent)):  # Whole windows lie in the padding.
+            x, pad = self.pad(x, [(0, 0), (pad[0], pad[1]), (pad[2], pad[3]), (0, 0)]), (0, 0, 0, 0)
         sizes, pads, crops, strides = [], [], [], []
         for n, k, step, before, after in zip(x.shape[1:3], extent, stride, pad[::2], pad[1::2]):
             count, unread = divmod(n + before + after - k, step)

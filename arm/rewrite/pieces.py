@@ -19,6 +19,8 @@ def reads_pieces(node: Node, axis: int) -> bool:
     if node.op in _WINDOWS:
         keeps_channels = node.op != "conv2d" and node.output.shape[3] == node.inputs[0].shape[3]
         return all(value.data is not None for value in node.inputs[1:]) and (axis == ROWS or keeps_channels)
+    if node.op == "reshape":
+        return axis == ROWS and node.inputs[0].rank == 4 and node.inputs[0].shape[:2] == node.output.shape[:2]
     if node.op in ("concat", "reduce_sum", "reduce_max"):
         return node.attrs["axis"] != axis
     return node.op in ELEMENTWISE or node.op == "rescale"
