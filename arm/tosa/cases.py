@@ -72,9 +72,9 @@ def setups(op: str, taken: list[torch.dtype], made: torch.dtype) -> list[Setup]:
         return [*per_channel, ([()], {"multiplier": (one + 1,), "shift": (base,)})]
     if op == "resize" and not made.is_floating_point:
         return [SETUPS[op][made != taken[0]]]
-    plain: list[Setup] = [([X, (2, 1, 5), (1, 3, 1)][: len(taken)], {})]
+    shapes: list[Shape] = [X, (2, 1, 5), (1, 3, 1)]
     shifted: list[Setup] = [([X, X], {"shift": 13})] if op == "mul" and taken[0] == int32 else []
-    return SETUPS.get(op, plain) + shifted
+    return SETUPS.get(op, [(shapes[: len(taken)], {})]) + shifted
 
 
 def every_form(op: str, wanted: Callable[[str], bool] = bool) -> tuple[Graph, list[torch.Tensor]]:
@@ -85,7 +85,9 @@ def every_form(op: str, wanted: Callable[[str], bool] = bool) -> tuple[Graph, li
         *taken, made = [DTYPES[name] for name in form.split()]
         taken = taken[: -1 if op.endswith("fft2d") else None] * (3 if op == "concat" else 1)
         ends = {"input_zp?": taken[0], "a_zp?": taken[0], "b_zp?": taken[0], "output_zp?": made}
-        zero_points = {name[:-1]: 7 - 4 * len(name) for name in operator.attributes.split() if ends.get(name) == int8}
+        zero_points: dict[str, Any] = {
+            name[:-1]: 7 - 4 * len(name) for name in operator.attributes.split() if ends.get(name) == int8
+        }
         for shapes, attrs in setups(op, taken, made):
             operands = [
                 (sketch.constant if dtype == INT48 or (i and "conv" in op) else sketch.input)(
