@@ -57,6 +57,8 @@ def test_a_changed_byte_fails_the_self_test(tmp_path, capsys, field):
     assert run.main([str(path), "--engine", "simulator"]) == 0
     data, block = bytearray(path.read_bytes()), getattr(unpack(delegates(result.program)[0].payload), field)
     data[data.index(block) + len(block) // 8 * 4] ^= 0xFF
-    path.write_bytes(data)
-    assert run.main([str(path), "--engine", "simulator"]) == 1
-    assert capsys.readouterr().err
+    assert data[-8:-4] == b"CRC1"
+    for damaged in (data, data[:-8]):  # Without the checksum, as upstream writes it, the run itself must tell.
+        path.write_bytes(damaged)
+        assert run.main([str(path), "--engine", "simulator"]) == 1
+        assert capsys.readouterr().err

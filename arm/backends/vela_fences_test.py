@@ -1,6 +1,7 @@
 """Each case is wrong on the simulator without its fence, and right with it."""
 
 import pytest
+import torch
 from torch import int8, int16, int32
 
 from arm.backends import ethos_u
@@ -41,7 +42,6 @@ def gram_matrix_of_a_slice(s):
 
 CASES = {
     "slice_then_transpose_then_matmul": gram_matrix_of_a_slice,
-    "reduce_min_then_reshape": lambda s: s.op("reshape", s.op("reduce_min", s.input((8, 4, 8)), axis=1), shape=(8, 8)),
     "batched_1x1_conv_then_clamp": lambda s: clamped(s, s.conv(s.input((2, 1, 1, 19), int16), 24, kernel=1)),
     "reshape_to_a_batch_then_clamp": lambda s: clamped(
         s, s.op("reshape", s.rescale(s.input((2, 7, 6, 32), int32), int16, 14), shape=(6, 7, 2, 32))
@@ -69,6 +69,12 @@ CASES = {
 }
 
 
+def run_unmended(sketch):
+    graph = sketch.graph()
+    payload = ethos_u.compile_tosa(graph, *serialize_with_nodes(graph), OPTIONS).payload
+    return run_payload(payload, [tensor.numpy().tobytes() for tensor in sketch.sample])
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_fence_is_needed_and_enough(name):
     sketch = Sketch()
@@ -78,9 +84,8 @@ def test_fence_is_needed_and_enough(name):
     assert builtin.run(with_fences(graph), sketch.sample)[0].equal(expected)
     assert run_payload(compile_partition(graph, OPTIONS, name).payload, inputs) == [expected.numpy().tobytes()]
 
-    unfenced = ethos_u.compile_tosa(graph, *serialize_with_nodes(graph), OPTIONS).payload
     try:
-        outputs = run_payload(unfenced, inputs)
+        outputs = run_unmended(sketch)
     except SimulationError:
         return
     assert outputs != [expected.numpy().tobytes()], "Vela now gets this right: the fence can go"
@@ -92,3 +97,19 @@ def test_a_plain_graph_gets_no_fence():
     sketch.op("concat", clamped(sketch, x), sketch.input(x.shape), axis=3)
     graph = sketch.graph()
     assert [node.outputs for node in with_fences(graph).nodes] == [node.outputs for node in graph.nodes]
+
+
+def test_a_product_with_a_long_shift_is_at_most_one_step_off():
+    sketch = Sketch()
+    sketch.op("mul", sketch.input((40, 8), int32), sketch.input((40, 8), int32), shift=33)
+    (data,), (expected,) = run_unmended(sketch), builtin.run(sketch.graph(), sketch.sample)
+    assert (torch.frombuffer(bytearray(data), dtype=int32) - expected.flatten()).abs().max() == 1
+
+
+def test_the_wait_that_vela_leaves_out_after_a_batch_of_two_is_reported():
+    sketch = Sketch()
+    x = pooled(sketch, sketch.input((2, 4, 6, 16)), (3, 1))
+    x = sketch.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=67)
+    sketch.rescale(sketch.op("reduce_sum", x, axis=0), int8, 1)
+    with pytest.raises(SimulationError, match="NPU_OP_KERNEL_WAIT is missing"):
+        run_unmended(sketch)

@@ -119,6 +119,10 @@ class CommandStream:
     words: tuple[int, ...]
     fast_scratch_bytes: int | None  # Only COP2 records it.
 
+    def may_use(self, region: int) -> bool:
+        selects = {region << 16 | code for code, (name, _) in _COMMANDS.items() if name.endswith("REGION")}
+        return not selects.isdisjoint(self.words)
+
     def commands(self) -> Iterator[tuple[int, str, int]]:
         """The byte offset, name and parameter of each command."""
         words = enumerate(self.words)

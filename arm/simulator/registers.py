@@ -53,9 +53,9 @@ class FeatureMap:
             raise SimulationError(f"the 32-bit {self.name} has a zero point")
         region = self._memory.region(self._registers[f"{self.name}_REGION"])
         pieces = [(index, self._memory.read(self.name, region, *at, self.dtype)) for index, at in self._pieces(shape)]
-        values = np.empty(shape, np.int64 if self.bits == 32 else np.int32)
+        values: np.ndarray = np.empty(shape, np.int64 if self.bits == 32 else np.int32)
         for index, piece in pieces:
-            values[index].reshape(piece.shape, copy=False)[...] = piece
+            values[index] = piece.reshape(*piece.shape[:2], -1)
         if self.zero_point:
             values -= self.zero_point
         return values

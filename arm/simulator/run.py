@@ -38,7 +38,9 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
     if given != wanted:
         raise InputError(f"The Ethos-U program takes inputs of {wanted} bytes, and was given {given}.")
     if fast_scratch_bytes is None:
-        fast_scratch_bytes = _LARGEST_FAST_SCRATCH if stream.fast_scratch_bytes is None else stream.fast_scratch_bytes
+        fast_scratch_bytes = stream.fast_scratch_bytes
+    if fast_scratch_bytes is None:
+        fast_scratch_bytes = _LARGEST_FAST_SCRATCH if stream.may_use(_FAST_SCRATCH) else 0
     sizes = {_SCRATCH: program.scratch_bytes, _FAST_SCRATCH: fast_scratch_bytes}
     for port in (*program.inputs, *program.outputs):
         if port.offset < 0 or port.nbytes < 1:

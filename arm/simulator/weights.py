@@ -60,7 +60,7 @@ def read_weights(stream: bytes, order: WeightOrder, outputs: int, block_depth: i
 
 def read_scales(records: np.ndarray) -> np.ndarray:
     """Three rows, from 10 bytes for each channel: the 40-bit biases, the multipliers and the shifts."""
-    fields = records.view(SCALE_RECORD)
+    fields: np.ndarray = records.view(SCALE_RECORD)
     if fields["shift"].max() > 63:
         raise SimulationError("a channel's shift is more than 63")
     return np.array(
