@@ -206,7 +206,6 @@ def test_models_in_two_folders_get_their_own_neighbours(tmp_path):
         )
         with load_model(f"{package}/net.py:make", None, ImageFormat()) as model:
             assert model.module.weight.shape == (2 * width, width)
-        assert not list(package.rglob("__pycache__"))
 
 
 @dataclasses.dataclass

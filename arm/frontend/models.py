@@ -167,14 +167,14 @@ def _import_root(path: Path) -> tuple[Path, str]:
 def _importable(path: Path | None) -> Iterator[None]:
     folders = [os.path.dirname(os.path.abspath(path)), str(_import_root(path)[0])] if path else []
     folders = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
-    known, argv, dont_write = set(sys.modules), sys.argv, sys.dont_write_bytecode
-    sys.path[:0], sys.argv, sys.dont_write_bytecode = folders, [str(path)], True
+    known, argv = set(sys.modules), sys.argv
+    sys.path[:0], sys.argv = folders, [str(path)]
     importlib.invalidate_caches()
     try:
         yield
     finally:  # The next model may have other neighbours of the same names.
         sys.path[:] = [folder for folder in sys.path if folder not in folders]
-        sys.argv, sys.dont_write_bytecode = argv, dont_write
+        sys.argv = argv
         for name in set(sys.modules) - known:
             spec = vars(sys.modules[name]).get("__spec__") if hasattr(sys.modules[name], "__dict__") else None
             stems = tuple(os.path.join(folder, name.partition(".")[0]) for folder in folders)
@@ -190,9 +190,9 @@ def _run_file(path: Path) -> dict[str, Any]:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     with _users_code(path), noting_where_layers_are_made():
-        if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        if (source := path.read_bytes())[:2] in (b"\xff\xfe", b"\xfe\xff"):
             raise ValueError("Python cannot read UTF-16: save the file as UTF-8")
-        loader.exec_module(module)
+        exec(loader.source_to_code(source, location), vars(module))  # Not by way of __pycache__, which may be stale.
     return vars(module)
 
 

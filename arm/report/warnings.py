@@ -20,8 +20,8 @@ def about_flags(options: Options) -> Iterator[str]:
     target = options.target
     if not options.quantize and not target.floats:
         yield f"Without --quantize the model stays in float, which {target.name} cannot accelerate."
-    if not options.delegate and target.family is not Family.TOSA:
-        yield f"Without --delegate every operator runs on the CPU, and {target.name} is not used."
+    if not options.delegate and (options.quantize or target.family is not Family.TOSA):
+        yield f"Without --delegate every operator runs on the CPU, unquantized, and {target.name} is not used."
 
 
 def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
