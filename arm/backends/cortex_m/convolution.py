@@ -253,15 +253,16 @@ def _conv(isa: Isa, product: Product) -> Layer:
 
 def _depthwise(isa: Isa, product: Product) -> Layer:
     window, x, output, packed = product.window, product.x, product.output, None
-    if x.dtype == output.dtype == torch.int8 and (constants := product.constants()):
+    if constants := product.constants():
         weights = constants[0].reshape(-1, window.channels).T
-        packed = pack_depthwise(isa, weights, constants[1], product.input_zp, product.scaling)
+        packed = pack_depthwise(isa, weights, constants[1], x.dtype.itemsize, product.input_zp, product.scaling)
     if packed is None:
         return product.wide("wide_depthwise", 0, window.lead(x, output))
+    pixel = window.channels * x.dtype.itemsize
     y, width = window.y, (window.x.output - 1) * window.x.stride + window.x.extent
-    work_bytes = 4 * aligned(y.kernel * window.x.kernel, 3) + y.extent * width * window.channels + 8
+    work_bytes = 4 * aligned(y.kernel * window.x.kernel, 3) + y.extent * width * pixel + 16
     rows_read = np.arange(window.batches)[:, None] * y.input + np.clip(y.starts + y.extent, 0, y.input)
-    written = np.arange(1, rows_read.size + 1) * window.x.output
-    lead = int((written - rows_read.ravel() * window.x.input).max()) * window.channels
+    written = np.arange(1, rows_read.size + 1) * (output.nbytes // rows_read.size)
+    lead = int((written - rows_read.ravel() * window.x.input * pixel).max())
     parameters = [*window.parameters, product.input_zp, *product.scaling.range]
     return Layer("depthwise", output, [x, packed], parameters, work_bytes, {0: lead})

@@ -179,8 +179,7 @@ def test_layers_are_fused():
         x = s.op("reshape", s.op("transpose", s.input((6, 8)), perms=(1, 0)), shape=(2, 4, 6))
         s.op("transpose", s.op("slice", x, start=(0, 1, 0), shape=(2, 3, 6)), perms=(0, 2, 1))
 
-    assert kernels(residual_block) == kernels(residual_block, M0) == ["conv", "add", "table"]
-    assert kernels(residual_block, M4) == ["conv", "table", "add", "table"]
+    assert all(kernels(residual_block, core) == ["conv", "add", "table"] for core in CORES)
     assert kernels(normalized) == ["reduce", "elementwise"]
     assert kernels(shuffled) == ["copy"]
     assert kernels(lambda s: s.conv(s.input((1, 4, 4, 4), int16), 4)) == ["conv"]

@@ -15,7 +15,6 @@ from arm.backends.cortex_m import convolution
 from arm.backends.cortex_m.elementwise import BLOCK_BYTES, is_elementwise, lower_expression
 from arm.backends.cortex_m.layers import Layer, Lowering
 from arm.backends.cortex_m.movement import View, copy, lower_move
-from arm.backends.cortex_m.payload import Isa
 from arm.backends.cortex_m.scaling import Scaling, lower_rescale
 from arm.errors import Unsupported
 from arm.graph.ir import Graph, Node, Value
@@ -80,8 +79,6 @@ def _match(lowering: Lowering, last: Node) -> _Fused | None:
     if not rescale or rescale.op != "rescale" or not (node := lowering.sole_producer(rescale.inputs[0], *_SUMS)):
         return None
     scaling = Scaling.of(rescale) if rescale is last else Scaling.of(rescale).clamped(last)
-    if lowering.isa is Isa.DSP and scaling != Scaling.of(rescale):
-        return None  # Its kernels have no registers left for a range, so the CLAMP is a layer of its own.
     if node.op == "resize" and node.attrs["mode"] != "bilinear":
         return None
     return _Fused(node, scaling) if node.op != "add" or _lower_add(lowering, node, last.output, scaling) else None

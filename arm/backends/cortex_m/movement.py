@@ -76,7 +76,8 @@ def _moved(view: View, node: Node) -> View | None:
 
 def copy(target: View, source: View) -> list[Layer]:
     size = stored_type(source.value).itemsize
-    run, axes = size, []  # In bytes. An axis is its length and both steps, and the innermost comes first.
+    run = size
+    axes: list[list[int]] = []  # Each is its length and both steps in bytes, and the innermost comes first.
     for length, to_step, from_step in reversed(list(zip(source.shape, target.steps, source.steps, strict=True))):
         steps = (to_step * size, from_step * size)
         if not axes and steps == (run, run):

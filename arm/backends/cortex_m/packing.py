@@ -29,9 +29,11 @@ def pack_conv(
     return _joined(grouped), _joined(constants[..., 0].astype("<i4"), *_scales(isa, constants))
 
 
-def pack_depthwise(isa: Isa, weights: np.ndarray, bias: np.ndarray, input_zp: int, scaling: Scaling) -> Value | None:
+def pack_depthwise(
+    isa: Isa, weights: np.ndarray, bias: np.ndarray, input_size: int, input_zp: int, scaling: Scaling
+) -> Value | None:
     lanes = 8 if isa is Isa.HELIUM else 4
-    if (constants := _constants(weights, bias, 1, input_zp, scaling, lanes)) is None:
+    if (constants := _constants(weights, bias, input_size, input_zp, scaling, lanes)) is None:
         return None
     grouped = _padded(weights, lanes, 3).reshape(len(constants), lanes, -1).transpose(0, 2, 1)
     if isa is not Isa.HELIUM:

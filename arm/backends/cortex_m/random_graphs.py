@@ -25,7 +25,7 @@ class RandomSketch(Sketch):
         return self.between(1, count) == 1
 
     def zero_point(self, dtype: torch.dtype) -> int:
-        return self.pick((-128, 127, 0, self.between(-40, 40), self.between(-40, 40))) if dtype == int8 else 0
+        return self.pick((-128, 127, 0, *[self.between(-40, 40)] * 6)) if dtype == int8 else 0
 
     def image(self, dtype: torch.dtype) -> Value:
         return self.input((self.pick((1, 1, 2)), self.between(1, 11), self.between(1, 11), self.pick(CHANNELS)), dtype)
@@ -47,7 +47,7 @@ class RandomSketch(Sketch):
 
     def slide(self, sizes: tuple[int, ...], is_pool: bool = False) -> tuple[list[int], dict[str, Any]]:
         """A kernel's size, and attributes with which its last window ends where the padded input does."""
-        kernel, pad, stride, dilation = [], [], [], []
+        kernel, pad, stride, dilation = (list[int]() for _ in range(4))
         shape = self.pick(("pointwise", "whole", "any", "any", "any", "any"))
         for size in sizes:
             taps, step, gap = self.between(1, 5), self.pick((1, 1, 2, 3)), 1 if is_pool else self.pick((1, 1, 2))
@@ -90,7 +90,7 @@ class RandomSketch(Sketch):
     def averaged(self, x: Value) -> Value:
         (kernel, attrs), wide = self.slide(x.shape[1:3], is_pool=self.one_in(2)), int32 if x.dtype == int8 else INT48
         ones, zero = self.constant((*kernel, x.shape[3], 1), int8, 1, 1), self.constant((1,), wide, 0, 0)
-        attrs = {"dilation": (1, 1), "input_zp": self.zero_point(x.dtype)} | attrs
+        attrs = {"dilation": (1, 1), "input_zp": self.zero_point(x.dtype), **attrs}
         total = self.op("depthwise_conv2d", x, ones, zero, dtype=wide, **attrs)
         return self.narrowed(total, x.dtype, math.prod(kernel).bit_length() - 2)
 
@@ -155,8 +155,8 @@ def products(s: RandomSketch) -> None:
     x = s.scaled(s.input((batches, s.between(1, 9), depth), dtype), dtype, 0)
     y = s.pick((s.input, s.input, s.constant))((batches, depth, s.pick((*CHANNELS, 131))), dtype)
     y = s.op("transpose", x, perms=(0, 2, 1)) if s.one_in(4) else y
-    zero_points = {"a_zp": s.zero_point(dtype), "b_zp": s.zero_point(dtype)}
-    total = s.op("matmul", x, y, dtype=int32 if dtype == int8 else INT48, **zero_points)
+    a_zp, b_zp = s.zero_point(dtype), s.zero_point(dtype)
+    total = s.op("matmul", x, y, dtype=int32 if dtype == int8 else INT48, a_zp=a_zp, b_zp=b_zp)
     s.scaled(s.narrowed(total, dtype, 8 * dtype.itemsize + 1), dtype, 0)
 
 
@@ -184,7 +184,11 @@ def reductions(s: RandomSketch) -> None:
     if s.one_in(4):
         s.op("argmax", x, dtype=int32, axis=s.between(0, 2))
     else:
-        attrs = {"multiplier": (s.pick((1 << 30, 3 << 29)),), "shift": (30,), "input_zp": s.zero_point(x.dtype)}
+        attrs: dict[str, Any] = {
+            "multiplier": (s.pick((1 << 30, 3 << 29)),),
+            "shift": (30,),
+            "input_zp": s.zero_point(x.dtype),
+        }
         s.op("reduce_sum", s.op("rescale", x, dtype=int32, **attrs), axis=s.between(0, 2))
 
 
@@ -196,7 +200,7 @@ def expressions(s: RandomSketch) -> None:
         return s.pick((s.input, s.constant))(tuple(s.pick((1, size, size)) for size in shape), dtype, *limits)
 
     values = [s.scaled(s.input(shape), int32, -6), s.op("cast", s.input(shape, int16), dtype=int32)]
-    for _ in range(s.between(3, 14)):
+    for _ in range(s.between(2, 9)):
         a, b = values[-1], s.pick((*values, operand(int32, -30000, 30000)))
         match s.between(0, 8):
             case 0:
@@ -224,6 +228,7 @@ def expressions(s: RandomSketch) -> None:
                 a = s.op("logical_left_shift", b, s.op("clz", s.op("bitwise_or", s.op("abs", a), operand(int32, 1, 9))))
             case 8:
                 a = s.op("intdiv", s.op("negate", a), operand(int32, 1, 5))
+        a = s.op("bitwise_xor", a, s.input(shape, int32, -30000, 30000))  # Many of those leave few different values.
         values.append(s.op("cast", s.op("cast", a, dtype=int16), dtype=int32))
 
 
@@ -237,5 +242,5 @@ FAMILIES: dict[Callable[[RandomSketch], None], int] = {
     moves: 40,
     resizes: 20,
     reductions: 20,
-    expressions: 30,
+    expressions: 40,
 }

@@ -108,6 +108,7 @@ bool check(const Layer& layer) {
 Status run(const Layer& layer) {
   add(layer.as<Add>(), layer.inputs[0].as<int8_t>(), layer.inputs[1].as<int8_t>(), layer.output.as<int8_t>(),
       layer.output.count);
+  layer.as<Add>().range.finish(layer.output);
   return ARM_AOT_OK;
 }
 

@@ -69,6 +69,7 @@ Status run(const Layer& layer) {
     gemm(layer.isa(), plan, source, count, output);
     output += count * conv.channels * output_size;
   }
+  conv.range.finish(layer.output);
   return ARM_AOT_OK;
 }
 

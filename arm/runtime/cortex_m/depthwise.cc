@@ -1,4 +1,4 @@
-// int8 DEPTHWISE_CONV2D with its RESCALE and CLAMP.
+// DEPTHWISE_CONV2D with its RESCALE and CLAMP, from and to int8 or int16.
 //
 // The input rows that one output row needs are kept in a ring, padded. So the inner loops meet no edge, a table of
 // offsets serves every kernel shape, and the output may overwrite the input.
@@ -22,8 +22,8 @@ struct Depthwise {
 
 struct Row {  // The assembly knows this order.
   const uint32_t* taps;
-  uint32_t triples, width, channels;
-  uint32_t step;  // From one window to the next.
+  uint32_t triples, width;
+  uint32_t output_step, input_step;  // In bytes, from one pixel to the next.
   OutputRange range;
 };
 
@@ -34,7 +34,8 @@ int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.exten
 
 #if ARM_AOT_HELIUM
 
-[[gnu::naked]] void run_group(const Row&, const int32_t* /* group */, const int8_t*, int8_t*, uint32_t /* count */) {
+template <typename Input, typename Output>
+[[gnu::naked]] void run_group(const Row&, const int32_t* /* group */, const Input*, Output*, uint32_t /* count */) {
   asm(R"(
     push {r4-r11, lr}
     vpush {d8-d13}
@@ -44,8 +45,8 @@ int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.exten
     vdup.16 q5, r4
     vdup.16 q6, r5
     ldr r8, [r0, #8]              @ r8 pixels left
-    ldr r9, [r0, #12]             @ r9 channels
-    ldrd r10, r11, [r0, #16]      @ r10 step, r11 zero point
+    ldr r9, [r0, #12]             @ r9 the output's step
+    ldrd r10, r11, [r0, #16]      @ r10 the input's step, r11 zero point
 1:  vldrw.32 q0, [r1]
     add r7, r1, #32               @ r7 weights
     vldrw.32 q1, [r1, #16]
@@ -54,7 +55,11 @@ int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.exten
 2:  ldm r12!, {r4-r6}
     .irp tap, r4, r5, r6
     add \tap, r2
+    .if %c[input] == 1
     vldrb.s16 q2, [\tap]
+    .else
+    vldrh.16 q2, [\tap]
+    .endif
     vldrb.s16 q3, [r7], #8
     vmullb.s16 q4, q2, q3
     vadd.i32 q0, q0, q4
@@ -76,20 +81,25 @@ int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.exten
     vmax.s16 q0, q0, q5
     vmin.s16 q0, q0, q6
     vpst
+    .if %c[output] == 1
     vstrbt.16 q0, [r3]
+    .else
+    vstrht.16 q0, [r3]
+    .endif
     add r3, r9
     add r2, r10
     subs r8, #1
     bne 1b
     vpop {d8-d13}
     pop {r4-r11, pc}
-  )");
+  )" ::[input] "n"(sizeof(Input)),
+      [output] "n"(sizeof(Output)));
 }
 
 #else
 
-template <Isa kIsa, typename Weight>
-void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, int8_t* output, uint32_t count) {
+template <Isa kIsa, typename Weight, typename Input, typename Output>
+void run_group_in_c(const Row& row, const int32_t* group, const Input* input, Output* output, uint32_t count) {
   constexpr uint32_t kChannels = group_channels(kIsa);
   const auto slot = [](uint32_t channel) { return kIsa == Isa::kHelium ? channel % 2 * 4 + channel / 2 : channel; };
   const uint32_t* const end = row.taps + 3 * row.triples;
@@ -98,10 +108,10 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
 #pragma GCC unroll 4
     for (uint32_t c = 0; c < kChannels; ++c) sums[c] = group[slot(c)];
     const auto* weights = reinterpret_cast<const Weight*>(group + kChannels);
-    const int8_t* const window = input + pixel * row.step;
+    const auto* const window = reinterpret_cast<const uint8_t*>(input) + pixel * row.input_step;
     const uint32_t* tap = row.taps;
     do {
-      const int8_t* x = window + *tap;
+      const auto* x = reinterpret_cast<const Input*>(window + *tap);
 #pragma GCC unroll 4
       for (uint32_t c = 0; c < kChannels; ++c) sums[c] += x[c] * weights[c];
       weights += kChannels;
@@ -111,7 +121,7 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
       if (c == count) break;
       const auto& scales = reinterpret_cast<const Scales<4>*>(weights)[slot(c) / 4];
       const uint32_t lane = slot(c) % 4, right = kIsa == Isa::kHelium ? ~scales.right[lane] : scales.right[lane];
-      output[pixel * row.channels + c] =
+      output[pixel * (row.output_step / sizeof(Output)) + c] =
           requantize(sums[c], scales.multiplier[lane], scales.left[lane], right, row.range);
     }
   }
@@ -121,7 +131,8 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
 
 #if ARM_AOT_DSP
 
-[[gnu::naked]] void run_four_channels(const Row&, const int32_t* /* group */, const int8_t*, int8_t*) {
+template <typename Input, typename Output>
+[[gnu::naked]] void run_four_channels(const Row&, const int32_t* /* group */, const Input*, Output*) {
   asm(R"(
     .macro finish sum, multiplier
     lsl \sum, r8
@@ -144,17 +155,26 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
     add r6, r6
     adds r6, #1
     mla r7, r2, r4, r3
-    push {r3-r7, r11, r12}        @ output, channels, step, 2 * zero point + 1, the output's end, taps, weights
+    push {r3-r7, r11, r12}        @ output, both steps, 2 * zero point + 1, the output's end, taps, weights
 1:  ldm r12!, {r0-r3}
 2:  ldm r11!, {r4-r6}
     .irp tap, r4, r5, r6
-    ldr \tap, [r10, \tap]
     ldrd r8, r9, [r12], #8
+    .if %c[input] == 1
+    ldr \tap, [r10, \tap]
     sxtb16 r7, \tap
     sxtb16 \tap, \tap, ror #8
     smlabb r0, r7, r8, r0
     smlabt r1, \tap, r8, r1
     smlatb r2, r7, r9, r2
+    .else
+    add \tap, r10
+    ldr r7, [\tap]
+    ldr \tap, [\tap, #4]
+    smlabb r0, r7, r8, r0
+    smlatt r1, r7, r8, r1
+    smlabb r2, \tap, r9, r2
+    .endif
     smlatt r3, \tap, r9, r3
     .endr
     cmp r11, lr
@@ -167,8 +187,12 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
     ldm sp, {r4-r8, r11, r12}
     .irp channel, 0, 1, 2, 3
     add r\channel, r7
-    ssat r\channel, #8, r\channel, asr #1
+    ssat r\channel, #8 * %c[output], r\channel, asr #1
+    .if %c[output] == 1
     strb r\channel, [r4, #\channel]
+    .else
+    strh r\channel, [r4, #2 * \channel]
+    .endif
     .endr
     add r10, r6
     add r4, r5
@@ -178,66 +202,76 @@ void run_group_in_c(const Row& row, const int32_t* group, const int8_t* input, i
     add sp, #28
     pop {r4-r11, pc}
     .purgem finish
-  )");
+  )" ::[input] "n"(sizeof(Input)),
+      [output] "n"(sizeof(Output)));
 }
 
 #endif
 
-void run_row(Isa isa, const Row& row, const int32_t* group, const int8_t* ring, int8_t* output) {
-  for (uint32_t c = 0; c < row.channels; c += group_channels(isa), group += group_words(isa, 3 * row.triples)) {
-    const uint32_t left = row.channels - c;
+template <typename Input, typename Output>
+void run_row(const Layer& layer, const Row& row, const uint8_t* ring, uint8_t* output_row) {
+  const Isa isa = layer.isa();
+  const auto* group = layer.inputs[1].as<const int32_t>();
+  const auto* input = reinterpret_cast<const Input*>(ring);
+  auto* output = reinterpret_cast<Output*>(output_row);
+  const int32_t channels = row.output_step / sizeof(Output);
+  for (int32_t c = 0; c < channels; c += group_channels(isa), group += group_words(isa, 3 * row.triples)) {
 #if ARM_AOT_HELIUM
-    run_group(row, group, ring + c, output + c, left);
+    run_group(row, group, input + c, output + c, channels - c);
 #else
 #if ARM_AOT_DSP
-    if (left >= 4) {
-      run_four_channels(row, group, ring + c, output + c);
+    if (c + 4 <= channels) {
+      run_four_channels(row, group, input + c, output + c);
       continue;
     }
 #endif
-    const auto run_group =
-        isa == Isa::kHelium ? run_group_in_c<Isa::kHelium, int8_t> : run_group_in_c<Isa::kDsp, int16_t>;
-    run_group(row, group, ring + c, output + c, left);
+    isa == Isa::kHelium ? run_group_in_c<Isa::kHelium, int8_t>(row, group, input + c, output + c, channels - c)
+                        : run_group_in_c<Isa::kDsp, int16_t>(row, group, input + c, output + c, channels - c);
 #endif
   }
 }
+
+constexpr decltype(&run_row<int8_t, int8_t>) kBySizes[2][2] = {{run_row<int8_t, int8_t>, run_row<int8_t, int16_t>},
+                                                               {run_row<int16_t, int8_t>, run_row<int16_t, int16_t>}};
 
 bool check(const Layer& layer) {
   const auto& depthwise = layer.as<Depthwise>();
   const Window& window = depthwise.window;
   const Tensor& input = layer.inputs[0];
-  if (input.type != Type::kInt8 || layer.output.type != Type::kInt8 || !depthwise.range.is_sound() ||
+  if (!input.is_narrow() || !layer.output.is_narrow() || !depthwise.range.is_sound() ||
       !window.fits(input, layer.output, window.channels) || window.y.pad < 0 || window.x.pad < 0) {
     return false;
   }
   const uint32_t taps = padded_taps(window), lanes = group_channels(layer.isa());
-  const uint32_t ring_size = product(window.y.extent(), padded_width(window.x), window.channels);
+  const uint32_t ring_size = product(window.y.extent(), padded_width(window.x), window.channels, input.element_size());
   return layer.inputs[1].is(Type::kInt32,
                             product((window.channels + lanes - 1) / lanes, group_words(layer.isa(), taps))) &&
-         layer.work.size() >= 4 * taps + ring_size + lanes;  // The last group may read past its channels.
+         layer.work.size() >= 4 * taps + ring_size + 16;  // The last group may read past its channels.
 }
 
 Status run(const Layer& layer) {
   const auto& depthwise = layer.as<Depthwise>();
   const Window& window = depthwise.window;
   const Axis &y = window.y, &x = window.x;
-  const uint32_t channels = window.channels, tap_count = padded_taps(window);
-  const uint32_t row_size = padded_width(x) * channels, ring_size = y.extent() * row_size;
+  const uint32_t input_size = layer.inputs[0].element_size(), output_size = layer.output.element_size();
+  const uint32_t pixel = window.channels * input_size, tap_count = padded_taps(window);
+  const uint32_t row_size = padded_width(x) * pixel, ring_size = y.extent() * row_size;
   const int32_t copied = min(x.input, padded_width(x) - x.pad);
   uint32_t* const taps = layer.work.as<uint32_t>();
-  int8_t* const ring = reinterpret_cast<int8_t*>(taps + tap_count);
-  const Row row{taps, tap_count / 3, uint32_t(x.output), channels, x.stride * channels, depthwise.range};
+  uint8_t* const ring = reinterpret_cast<uint8_t*>(taps + tap_count);
+  const Row row{taps,           tap_count / 3, uint32_t(x.output), window.channels * output_size, x.stride * pixel,
+                depthwise.range};
   fill(taps, 0, 4 * tap_count);
   fill(ring, depthwise.input_zero_point, ring_size);
 
   const uint8_t* image = layer.inputs[0].data;
-  int8_t* output = layer.output.as<int8_t>();
-  for (int32_t batch = 0; batch < window.batches; ++batch, image += window.image_size()) {
+  uint8_t* output = layer.output.data;
+  for (int32_t batch = 0; batch < window.batches; ++batch, image += window.image_size() * input_size) {
     uint32_t oldest = 0;
-    for (int32_t position = 0, next = -y.pad; position < y.output; ++position, output += x.output * channels) {
+    for (int32_t position = 0, next = -y.pad; position < y.output; ++position, output += x.output * row.output_step) {
       for (; next < position * y.stride - y.pad + y.extent(); ++next) {
         if (next >= 0 && next < y.input && copied > 0) {
-          copy_rows(ring + oldest + x.pad * channels, image + next * x.input * channels, copied * channels);
+          copy_rows(ring + oldest + x.pad * pixel, image + next * x.input * pixel, copied * pixel);
         } else {
           fill(ring + oldest, depthwise.input_zero_point, row_size);
         }
@@ -246,11 +280,12 @@ Status run(const Layer& layer) {
       uint32_t* tap = taps;
       for (uint32_t i = y.kernel, start = oldest; i; --i, start += y.dilation * row_size) {
         if (start >= ring_size) start -= ring_size;
-        for (int32_t j = 0; j < x.kernel; ++j) *tap++ = start + j * x.dilation * channels;
+        for (int32_t j = 0; j < x.kernel; ++j) *tap++ = start + j * x.dilation * pixel;
       }
-      run_row(layer.isa(), row, layer.inputs[1].as<int32_t>(), ring, output);
+      kBySizes[input_size - 1][output_size - 1](layer, row, ring, output);
     }
   }
+  depthwise.range.finish(layer.output);
   return ARM_AOT_OK;
 }
 

@@ -9,13 +9,19 @@
 namespace arm_aot::cortex_m {
 
 struct OutputRange {
-  int32_t zero_point, min,
-      max;  // The DSP kernels saturate to the type only, so the compiler gives them no other range.
+  int32_t zero_point, min, max;
 
   bool is_sound() const { return zero_point == int8_t(zero_point); }
+
+  // The DSP's inner loops have no registers left for a range and saturate to the type, so a narrower one takes a pass.
+#if ARM_AOT_DSP
+  void finish(const Tensor& output) const;
+#else
+  void finish(const Tensor&) const {}
+#endif
 };
 
-// Follows the weights of `kChannels` output channels. For Helium, which shifts right by negative counts and rounds
+// Of `kChannels` output channels. For Helium, which shifts right by negative counts and rounds
 // as it does so, `right` is stored as ~right.
 template <int kChannels>
 struct Scales {
