@@ -14,6 +14,7 @@ from arm.graph.ir import Graph, Node, Value
 
 _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _WINDOWS = ("conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d")
+_BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_shift", "logical_left_shift")
 _VIEWS = (*RESHAPES, "transpose")
 
 
@@ -44,6 +45,9 @@ class _Fencer(Editor):
                 inputs = (inputs[0], self._in_own_shape(inputs[1]))
         elif node.op in _VIEWS and inputs[0] in self.graph.outputs and self._is_view(inputs[0]):
             inputs = (self._fence(inputs[0]),)  # Two views are merged, even if the first is an output.
+        elif node.op in _BROADCASTING and all(x.shape != node.output.shape for x in inputs):
+            # A U55 broadcasts one operand. Vela expands the first, in the shape of whichever reshape it met last.
+            inputs = (self._apart(inputs[0]), inputs[1])
         elif node.op in ("concat", "pad"):
             inputs = tuple(self._fence(x) if _is_split(self._source(x, "rescale")) else x for x in inputs)
         elif node.op == "rescale" and (source := self._source(inputs[0])) and source.attrs.get("mode") == "nearest":
@@ -51,6 +55,11 @@ class _Fencer(Editor):
 
         if node.op in ("clamp", "table") and _has_batch(inputs[0]):
             self._replace(node, self._activation(node.op, inputs[0], node.output.dtype, **node.attrs))
+        elif node.op in _BROADCASTING and inputs[0].numel == 1 and node.output.rank > 4:
+            # Vela folds the other operand to four axes, and then does not see that the first is a scalar.
+            rows = (math.prod(node.output.shape[:-2]), *node.output.shape[-2:])
+            operands = self._emit("reshape", inputs[0], shape=(1, 1, 1)), self._emit("reshape", inputs[1], shape=rows)
+            self._replace(node, self._emit(node.op, *operands, shape=rows, dtype=node.output.dtype, **node.attrs))
         elif node.op == "transpose" and (undone := self._undone_by(node, inputs[0])):
             self._replace(node, undone.inputs[0])  # Vela cancels them too, but forces their shape on the source.
         elif node.op in ("reduce_max", "reduce_min") and self._is_seen_in_another_shape(inputs[0]):
@@ -69,7 +78,7 @@ class _Fencer(Editor):
         return first if [first.attrs["perms"][axis] for axis in transpose.attrs["perms"]] == [*range(x.rank)] else None
 
     def _in_own_shape(self, x: Value) -> Value:
-        """Vela transposes a product's second operand. If that cancels a transpose, it forces its shape on the source."""
+        """Vela transposes a product's second operand. If that cancels a transpose, the source gets its shape."""
         transpose = self._source(x)
         if transpose is None or transpose.op != "transpose":
             return x
@@ -93,6 +102,14 @@ class _Fencer(Editor):
         if (maker := self._makers[x]) is source:
             return self._fence(x)
         return self._emit(maker.op, self._unsliced(maker.inputs[0]), shape=x.shape, dtype=x.dtype, **maker.attrs)
+
+    def _apart(self, x: Value) -> Value:
+        """A tensor of its own, and before the rescale that will be fused into its reader."""
+        if (maker := self._makers.get(x)) and maker.op == "rescale" and x.dtype == torch.int32:
+            source = maker.inputs[0]
+            if source.dtype in (torch.int8, torch.int16):
+                return self._emit("rescale", self._apart(source), dtype=x.dtype, **maker.attrs)
+        return x if x.data is not None else self._fence(x)
 
     def _fence(self, x: Value) -> Value:
         if x.dtype in (torch.int8, torch.int16):

@@ -40,7 +40,18 @@ def gram_matrix_of_a_slice(s):
     return s.op("matmul", s.op("reshape", clamped(s, x), shape=(3, 8, 6)), columns, dtype=int32)
 
 
+def outer_difference_of_a_shared_input(s):
+    x = s.input((2, 5, 6))
+    again = s.op("reshape", s.op("reshape", x, shape=(1, 2, 5, 6)), shape=(2, 5, 6))
+    columns = s.op("transpose", again, perms=(0, 2, 1))
+    outer = s.op("sub", widened(s, s.op("reshape", x, shape=(10, 6, 1))), widened(s, s.input((10, 1, 6))))
+    other = widened(s, s.op("reshape", columns, shape=(1, 60)))
+    return s.op("concat", other, s.op("reshape", outer, shape=(1, 360)), axis=1)
+
+
 CASES = {
+    "scalar_first_in_five_axes": lambda s: s.op("sub", s.constant((1,) * 5, int32), s.input((3,) * 5, int32)),
+    "reshape_then_broadcast_of_both": outer_difference_of_a_shared_input,
     "slice_then_transpose_then_matmul": gram_matrix_of_a_slice,
     "batched_1x1_conv_then_clamp": lambda s: clamped(s, s.conv(s.input((2, 1, 1, 19), int16), 24, kernel=1)),
     "reshape_to_a_batch_then_clamp": lambda s: clamped(

@@ -150,6 +150,8 @@ class RandomSketch(Sketch):
     def any_step(self, x: Value, earlier: list[Value]) -> Value:
         """One operation from an int8 or int16 tensor to another of its type."""
         alike = [y for y in earlier if y.rank == x.rank and all(m in (1, n) for m, n in zip(y.shape, x.shape))]
+        if x.numel < 500 and 1 in x.shape and self.pick(False, True):  # Both operands are broadcast.
+            alike = [self.input(tuple(3 if n == 1 else self.pick(1, n) for n in x.shape), x.dtype)]
         other, axis = self.pick(*alike), self.between(0, x.rank - 1)
         match self.pick(*["move"] * 6, *["reshape", "window", "map"] * 2, "sum", "mul", "max", "total", "matmul"):
             case "reshape":
