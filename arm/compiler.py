@@ -16,16 +16,19 @@ from arm.legalize.legalize import legalize
 from arm.ops.lower import lower
 from arm.ops.rules import keeps
 from arm.optimize.passes import optimize
-from arm.options import Options
+from arm.options import DEFAULT_MIN_SQNR_DB, Options
 from arm.partition.cpu import has_kernel, with_kernels
 from arm.partition.delegates import Refused, delegate
 from arm.partition.place import idle_calls, lookups_on_cpu, place
 from arm.partition.ram import over_limit, ram_needs
 from arm.quantize.calibrate import Sample
 from arm.quantize.quantize import Quantized, quantize
+from arm.quantize.undelegated import with_quantized_layers
 from arm.target import TARGETS, Target
 
 _FALLBACK_CORE = TARGETS["cortex-m55"]  # The core that Arm pairs with its NPUs.
+_MAX_FLOAT_STEPS = 3
+_TOO_FRAGILE = "it loses too much accuracy even in 16 bits, so it is left in float (--precision a16w8 delegates it)"
 
 
 @dataclass
@@ -70,6 +73,69 @@ def _cycles(options: Options, graph: Graph) -> float:
     return math.inf if cycles is None else cycles
 
 
+@dataclass
+class _Placed:
+    """A graph in which every node is the CPU's or has a target that takes it."""
+
+    graph: Graph
+    places: dict[Node, Target]
+    on_cpu: dict[int, str]  # The reason for each, by `origin.index`.
+    quantized: Quantized | None
+
+
+@dataclass
+class _Lowering:
+    traced: Program
+    options: Options
+    samples: Iterable[Sample]
+    progress: Callable[..., None]
+
+    def placed(self, on_cpu: dict[int, str]) -> _Placed:
+        """A stage that refuses an operator sends it to the CPU, and the rest is lowered again around it."""
+        traced, options, target = self.traced, self.options, self.options.target
+        is_quantized = options.quantize and target.integers
+        spare = _FALLBACK_CORE if options.cpu_fallback == "cortex-m" and target.is_ethos_u else None
+        while True:
+            graph, refused = lower(traced, target, is_quantized, on_cpu)
+            on_cpu = on_cpu | refused
+            if idle := idle_calls(traced.graph, on_cpu):
+                on_cpu |= idle
+                continue
+            graph = optimize(graph, target, is_quantized, partial(_cycles, options))
+            quantized, reasons = None, dict[Origin, str]()
+            if is_quantized:
+                quantized = quantize(graph, traced.states, self.samples, options, self.progress)
+                graph, reasons = quantized.lowered.graph, quantized.lowered.refused
+            if options.quantize and not options.delegate:
+                graph = with_quantized_layers(graph, traced.graph, traced.states, self.samples)
+            if not reasons:
+                graph = graph if spare else lookups_on_cpu(graph, target)
+                places, reasons = place(graph, target, spare)
+                if not reasons:
+                    return _Placed(graph, places, on_cpu, quantized)
+            on_cpu = self.also_on_cpu(on_cpu, reasons)
+
+    def also_on_cpu(self, on_cpu: dict[int, str], reasons: Mapping[Origin, str]) -> dict[int, str]:
+        fresh = {origin.index: reason for origin, reason in reasons.items() if origin.index not in (-1, *on_cpu)}
+        if not fresh:
+            cause = next(iter(reasons.values()))
+            raise CheckError(f"The model cannot be compiled for {self.options.target.name}: {cause}.")
+        return on_cpu | fresh
+
+    def accurate(self, first: _Placed) -> _Placed:
+        """Where not even 16 bits will do, leaves the most fragile steps in float, if that is what it takes."""
+        floor = DEFAULT_MIN_SQNR_DB if self.options.min_sqnr is None else self.options.min_sqnr
+        attempt = first
+        for _ in range(_MAX_FLOAT_STEPS * (self.options.cpu_fallback == "portable")):
+            if attempt.quantized is None or attempt.quantized.sqnr_db >= floor:
+                break
+            step = {origin.index for origin in attempt.quantized.fragile_step(self.samples)} - {-1, *attempt.on_cpu}
+            if not step:
+                break
+            attempt = self.placed(attempt.on_cpu | dict.fromkeys(sorted(step), _TOO_FRAGILE))
+        return attempt if attempt.quantized and attempt.quantized.sqnr_db >= floor else first
+
+
 @torch.no_grad()
 def compile_program(
     exported: ExportedProgram,
@@ -78,48 +144,26 @@ def compile_program(
     progress: Callable[..., None] = lambda *_: None,
 ) -> Compiled:
     """`samples` is read several times. `progress(stage, done=0, total=0)` is told of each long stage."""
-    target, is_quantized = options.target, options.quantize and options.target.integers
-    spare = _FALLBACK_CORE if options.cpu_fallback == "cortex-m" and target.is_ethos_u else None
     if next(iter(samples), None) is None:
         samples = [example_inputs(exported)]
     progress("tracing")
     warnings: list[str] = []
-    traced = trace(exported, keeps(is_quantized) if options.delegate else has_kernel, warnings.append)
-    on_cpu = _never_delegated(traced.graph, options)
-
-    # A stage that refuses an operator sends it to the CPU, and the rest is lowered again around it.
+    keep = keeps(options.quantize and options.target.integers) if options.delegate else has_kernel
+    traced = trace(exported, keep, warnings.append)
+    lowering = _Lowering(traced, options, samples, progress)
+    placed = lowering.accurate(lowering.placed(_never_delegated(traced.graph, options)))
     while True:
-        graph, refused = lower(traced, target, is_quantized, on_cpu)
-        on_cpu |= refused
-        if idle := idle_calls(traced.graph, on_cpu):
-            on_cpu |= idle
-            continue
-        graph = optimize(graph, target, is_quantized, partial(_cycles, options))
-        quantized, reasons = None, dict[Origin, str]()
-        if is_quantized:
-            quantized = quantize(graph, traced.states, samples, options, progress)
-            graph, reasons = quantized.lowered.graph, quantized.lowered.refused
-        if not reasons:
-            graph = graph if spare else lookups_on_cpu(graph, target)
-            places, reasons = place(graph, target, spare)
-        if not reasons:
-            progress("compiling for the target")
-            try:
-                graph = _within_ram_limit(graph, places, traced.states, options)
-                break
-            except Refused as error:
-                reasons = error.reasons
-        fresh = {origin.index: reason for origin, reason in reasons.items() if origin.index not in (-1, *on_cpu)}
-        if not fresh:
-            raise CheckError(f"The model cannot be compiled for {target.name}: {next(iter(reasons.values()))}.")
-        on_cpu |= fresh
-
+        progress("compiling for the target")
+        try:
+            graph = _within_ram_limit(placed.graph, placed.places, traced.states, options)
+            break
+        except Refused as error:
+            placed = lowering.placed(lowering.also_on_cpu(placed.on_cpu, error.reasons))
     if options.cpu_fallback == "error":
         _refuse_cpu_operators(graph)
-    delegated = [node.origin for node in traced.graph.nodes if node.origin.index not in on_cpu]
-    return Compiled(
-        Program(graph, traced.states), delegated, quantized, warnings + (quantized.warnings if quantized else [])
-    )
+    delegated = [node.origin for node in traced.graph.nodes if node.origin.index not in placed.on_cpu]
+    warnings += placed.quantized.warnings if placed.quantized else []
+    return Compiled(Program(graph, traced.states), delegated, placed.quantized, warnings)
 
 
 def _within_ram_limit(

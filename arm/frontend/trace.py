@@ -7,6 +7,7 @@ caller keeps, and makes writes through views functional. That takes a fraction o
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx import GraphModule, Interpreter
 from torch.fx import Node as FxNode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from arm.errors import ArmError, InputError
@@ -84,11 +86,32 @@ class _Runner(Interpreter):
         for _ in range(_MAX_UNROLLED_STEPS):
             (goes_on,) = tree_leaves(self._inline(cond, (*carried, *extra)))
             if not self.recorder.is_constant(goes_on):
-                raise self.recorder.refusal("the trip count of this while_loop depends on the input")
+                return self._varying_loop(cond, body, carried, extra)
             if not goes_on:
                 return carried
             carried = self._inline(body, (*carried, *extra))
         raise self.recorder.refusal(f"this while_loop takes more than {_MAX_UNROLLED_STEPS} steps")
+
+    def _varying_loop(self, cond: GraphModule, body: GraphModule, carried: Sequence[Any], extra: Sequence[Any]) -> Any:
+        """One call that holds both graphs. What they read from outside is carried too, unchanged."""
+        if not all(isinstance(x, Tensor) for x in carried):
+            raise self.recorder.refusal("this while_loop carries a Python number: make it a tensor")
+        varies = [True] * len(carried) + [not self.recorder.is_constant(x) for x in extra]
+
+        def graph_of(module: GraphModule) -> Graph:
+            inner = Recorder(self.recorder.keep)
+            arguments = [x.clone() if own else x for x, own in zip((*carried, *extra), varies)]
+            inputs = [inner.add_input(x, None) for x in compress(arguments, varies)]
+            with inner:
+                outputs = [inner.read(y) for y in tree_leaves(_Runner(module, inner).run(*arguments))]
+            return Graph(inputs, inner.nodes, outputs + inputs[len(carried) :] * (module is body)).pruned()
+
+        operands = list(compress((*carried, *extra), varies))
+        with _disable_current_modes():
+            graphs = {"cond_graph": graph_of(cond), "body_graph": graph_of(body)}
+            results = [x.clone() for x in operands]
+        self.recorder.add_loop(operands, results, graphs)
+        return results[: len(carried)]
 
 
 def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
@@ -157,7 +180,7 @@ def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tup
 
 
 def trace(exported: ExportedProgram, keep: Keep, warn: Callable[[str], None] = lambda _: None) -> Program:
-    """A graph of `call` nodes, numbered in `origin.index`. Operators that `keep` refuses are split where they can be."""
+    """A graph of `call` nodes, numbered in `origin.index`. What `keep` refuses is split where it can be."""
     with torch.inference_mode():
         program, written, overwritten = _record(exported, keep, ())
         if written:

@@ -19,9 +19,9 @@ aten = torch.ops.aten
 _MAX_POINTS = 4096  # A transform's weights grow with the square of this.
 _SAME_ON_BOTH_PARTS = """
     _unsafe_view alias cat chunk clone contiguous cumsum detach detach_ expand flatten flip fft_fftshift fft_ifftshift
-    index index_select lift_fresh_copy mean movedim mT narrow neg numpy_T permute repeat reshape resolve_conj roll select
-    slice split split_with_sizes squeeze stack sum t transpose unbind unflatten unfold unsqueeze view add sub rsub
-    copy_ add_ sub_ zero_
+    index index_select lift_fresh_copy mean movedim mT narrow neg numpy_T permute repeat reshape resolve_conj roll
+    select slice split split_with_sizes squeeze stack sum t transpose unbind unflatten unfold unsqueeze view
+    add sub rsub copy_ add_ sub_ zero_
 """
 
 
@@ -188,7 +188,7 @@ for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _FORMS[f"fft_{_kind}"] = lambda *args, kind=_kind: _fourier(getattr(torch.fft, kind), *args)
 for _kind in ("fft", "ifft", "rfft", "irfft"):
     _FORMS[f"fft_{_kind}2"] = _FORMS[f"fft_{_kind}n"] = _over_axes(_kind, None)
-NAMES = sorted({name.partition(".")[0] for name in _FORMS if "ft" in name and name[0] != "_"})
+TRANSFORMS = sorted({name.partition(".")[0] for name in _FORMS if "ft" in name and name[0] != "_"})
 
 
 def involves_complex(op: Any, result: Any, args: Any) -> bool:

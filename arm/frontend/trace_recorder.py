@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.errors import InputError
 from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
-from arm.graph.ir import Node, Operand, Origin, Value
+from arm.graph.ir import Graph, Node, Operand, Origin, Value
 from arm.rewrite.builder import inverse
 
 aten = torch.ops.aten
@@ -82,6 +82,12 @@ class Recorder(TorchDispatchMode):
         value = Value(tuple(tensor.shape), tensor.dtype, dim_order=dim_order)
         self._tracked[id(tensor)] = _Tracked(tensor, value, _Memory())
         return value
+
+    def add_loop(self, operands: list[Tensor], results: list[Tensor], graphs: dict[str, Graph]) -> None:
+        outputs = tuple(self.add_input(result, None) for result in results)
+        attrs = {"target": torch.ops.higher_order.while_loop, "args": (), "kwargs": {}, **graphs}
+        origin = replace(self.origin, op="while_loop")
+        self.nodes.append(Node("call", tuple(map(self.read, operands)), outputs, attrs, origin))
 
     def is_constant(self, item: Any) -> bool:
         return not isinstance(item, Tensor) or self.read(item).data is not None

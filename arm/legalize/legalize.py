@@ -38,6 +38,13 @@ def legalize(graph: Graph, target: Target) -> Graph:
     for node in graph.nodes:
         b.origin = node.origin
         operands = [new.get(value) or new.setdefault(value, _stored(value, target)) for value in node.inputs]
+        if node.op == "while_loop":
+            graphs = {name: legalize(inner, target) for name, inner in node.attrs.items()}
+            b.nodes.append(
+                Node(node.op, tuple(operands), tuple(_stored(y, target) for y in node.outputs), graphs, b.origin)
+            )
+            new.update(zip(node.outputs, b.nodes[-1].outputs))
+            continue
         b.node = replace(node, inputs=tuple(operands), outputs=(_stored(node.output, target),))
         shape = b.node.output.shape
         made: Value | list[Value] = operands

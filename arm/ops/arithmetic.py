@@ -174,6 +174,8 @@ for _name in ("and", "or", "xor", "not"):
     rule(getattr(aten, f"bitwise_{_name}"))(_bitwise(_name))
 rule(aten.bitwise_left_shift, aten.__lshift__)(_same_in_tosa("logical_left_shift"))
 rule(aten.bitwise_right_shift, aten.__rshift__)(_same_in_tosa("arithmetic_right_shift"))
+expansion(aten.__lshift__.Tensor, aten.__lshift__.Scalar)(torch.bitwise_left_shift)
+expansion(aten.__rshift__.Tensor, aten.__rshift__.Scalar)(torch.bitwise_right_shift)
 
 
 @rule(aten._to_copy.default)

@@ -51,6 +51,9 @@ def _whole_power(b: Lowering, x: Value, exponent: int) -> Value:
     return b.mul(even, x) if exponent % 2 else even
 
 
+rule(aten.square.default)(lambda b, x: power(b, x, 2))
+
+
 @rule(aten.pow.Tensor_Scalar, aten.pow.Scalar, aten.pow.Tensor_Tensor, table=True)
 def power(b: Lowering, x: Term, y: Term) -> Value:
     """TOSA's POW is undefined for a negative base, and has no integer form."""

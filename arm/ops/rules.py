@@ -17,11 +17,12 @@ from arm.graph.ir import Node, Value
 from arm.rewrite.builder import Builder
 from arm.rewrite.evaluate import call_arguments, evaluate
 
-__all__ = ["RULES", "Lowering", "Number", "aten", "data_of", "expansion", "keeps", "lower_call", "rule"]
+__all__ = ["RULES", "TOO_WIDE", "Lowering", "Number", "aten", "data_of", "expansion", "keeps", "lower_call", "rule"]
 
 aten = torch.ops.aten
 Function = TypeVar("Function", bound=Callable[..., Any])
 Number = bool | int | float
+TOO_WIDE = "it works with a constant that does not fit in 32 bits"
 _HALF_FLOATS = (torch.float16, torch.bfloat16)
 
 
@@ -52,6 +53,8 @@ class Lowering(Builder):
     def convert(self, x: Value | Number, dtype: torch.dtype) -> Value:
         """A cast as PyTorch means it. TOSA's rounds to nearest, and has no form between floats and bools."""
         if not isinstance(x, Value):
+            if dtype == torch.int32 and isinstance(x, int) and not -(1 << 31) <= x < 1 << 31:
+                raise Unsupported(TOO_WIDE)
             return Value.constant(torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else None).to(dtype))
         if x.data is not None:
             return x if x.dtype == dtype else Value.constant(x.data.to(dtype))
@@ -148,4 +151,5 @@ def _is_function(node: Node) -> bool:
     op = node.attrs["target"]
     is_pointwise = torch.Tag.pointwise in op.tags or op in RULES
     floats = all(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs))
-    return is_pointwise and floats and len(node.inputs) == len(node.outputs) == 1
+    is_square = op is aten.pow.Tensor_Scalar and node.attrs["args"][1] == 2  # A product is exact, and can stay wide.
+    return is_pointwise and floats and len(node.inputs) == len(node.outputs) == 1 and not is_square

@@ -29,6 +29,8 @@ def passes(target: Target, quantized: bool, measure: Measure) -> list[Pass]:
 
 
 def optimize(graph: Graph, target: Target, quantized: bool, measure: Measure) -> Graph:
+    for loop in (node for node in graph.nodes if node.op == "while_loop"):
+        loop.attrs = {name: optimize(inner, target, quantized, measure) for name, inner in loop.attrs.items()}
     for each in passes(target, quantized, measure):
         graph = each(graph, Builder(target, quantized))
     return graph

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -18,6 +19,9 @@ from arm.target import TARGETS
 # What the stock kernels take, where that is less than PyTorch does. An operand may be a Tensor or a Value.
 _LIMITS: dict[OpOverload, Callable[..., bool]] = {
     aten.convolution.default: lambda x, *_: len(x.shape) <= 4,
+    aten.roll.default: lambda x, shifts, dims=(): len(dims) == len(shifts),
+    aten.constant_pad_nd.default: lambda x, pad, *_: min(pad, default=0) >= 0,
+    aten.narrow.default: lambda *_: False,  # It aborts on a negative dimension, which a slice takes.
     # With integers, these give the sign that C does.
     aten.remainder.Tensor: lambda x, y: x.dtype.is_floating_point,
     aten.remainder.Scalar: lambda x, y: x.dtype.is_floating_point,
@@ -27,7 +31,7 @@ _LIMITS: dict[OpOverload, Callable[..., bool]] = {
 def has_kernel(op: OpOverload, args: Sequence[Any]) -> bool:
     """A custom operator brings its own."""
     if op.namespace not in ("aten", "prims"):
-        return True
+        return isinstance(op, OpOverload)
     return has_cpu_kernel(op) and (op not in _LIMITS or _LIMITS[op](*args))
 
 
@@ -56,10 +60,8 @@ def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
 def _parts(node: Node, wanted: int) -> Graph:
     """The graph gives at least the first `wanted` results."""
     op = node.attrs["target"]
-    ways = [lambda operands: _by_pytorch(node, operands)] + [lambda operands: _by_rule(node, wanted, operands)] * (
-        op in RULES
-    )
-    for way in ways:
+    ways: list[Callable[[list[Tensor]], Any]] = [partial(_by_pytorch, node)] * isinstance(op, OpOverload)
+    for way in ways + [partial(_by_rule, node, wanted)] * (op in RULES):
         try:
             parts = split(node, way, has_kernel)
         except Unsupported:

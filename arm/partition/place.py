@@ -23,12 +23,13 @@ def lookups_on_cpu(graph: Graph, target: Target) -> Graph:
     for node in graph.nodes:
         inputs = tuple(new.get(value, value) for value in node.inputs)
         table = inputs[0].data if node.op == "gather" and target.is_u55_like else None
-        if table is None or len(table) > 1:
+        indices = inputs[-1] if inputs else node.outputs[0]
+        while table is not None and indices.node and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
+            indices = indices.node.inputs[0]
+        # The NPU does a small lookup as a product, unless the CPU has the indices in hand anyway.
+        if table is None or len(table) > 1 or (indices.dtype != torch.int64 and not refusal(node, target)):
             nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
             continue
-        indices = inputs[1]
-        while indices.node is not None and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
-            indices = indices.node.inputs[0]
         rows = Value((*indices.shape, table.shape[2]), table.dtype)
         attrs = {"target": aten.embedding.default, "args": (Operand(0), Operand(1)), "kwargs": {}}
         attrs["reason"] = "this NPU has no GATHER"

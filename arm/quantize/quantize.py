@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import torch
 from torch import Tensor
 
-from arm.graph.ir import Graph, Origin, Value
+from arm.graph.ir import Graph, Node, Origin, Value
 from arm.options import DEFAULT_MIN_SQNR_DB, Options, Precision
 from arm.quantize.calibrate import Sample, calibrate, calls
 from arm.quantize.formats import Formats, is_real, unobserved, wide_values
+from arm.quantize.loops import with_integer_loops
 from arm.quantize.lower import Lowered, Plan, lower
 from arm.quantize.sensitivity import by_noise_per_cost, shared_scale_warnings
+from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS
 from arm.rewrite.evaluate import dequantized, quantized
 
-_TRIAL_SAMPLES = 2
-_MARGIN_DB = 3.0  # Trials run on calibration samples, which flatter the result.
+_TRIAL_SAMPLES = 4
+_MARGIN_DB = 2.0  # Trials run on calibration samples, which flatter the result.
+_SAFE_MARGIN_DB = 9.0
+_MAX_FLOAT_NODES = 16
 
 
 def sqnr_db(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
@@ -39,6 +43,28 @@ class Quantized:
     states: Sequence[Tensor]
     lowered: Lowered
     warnings: list[str] = field(default_factory=list)
+    sqnr_db: float = math.inf  # On a few calibration samples, where there was cause to measure it.
+
+    def score(self, samples: Sequence[Sample]) -> float:
+        """The SQNR of the worst output."""
+        expected = calls(self.real, self.states, samples, lambda _, x: x)
+        return min(map(sqnr_db, zip(*expected), zip(*self.run(samples, lambda _, x: x))))
+
+    def fragile_step(self, samples: Iterable[Sample]) -> set[Origin]:
+        """The operator that loses most, with what leads to it from the last convolutions and matrix products."""
+        errors = dict(self.layer_errors(list(islice(samples, _TRIAL_SAMPLES))))
+        nodes = [node for node in self.real.nodes if node.op not in (*CONVOLUTIONS, "matmul", "call")]
+        light = set(nodes)
+
+        def loss(node: Node) -> float:
+            before = [errors.get(value.node.origin, 99.0) for value in node.inputs if value.node]
+            return min([60.0, *before]) - errors.get(node.origin, 0.0 if node.op in COMPARISONS else 99.0)
+
+        step = [max(nodes, key=loss)] if nodes else []
+        for node in step:
+            earlier = (value.node for value in node.inputs if value.node in light and value.node not in step)
+            step += [each for each in earlier if each and len(step) < _MAX_FLOAT_NODES]
+        return {node.origin for node in step}
 
     def run(self, samples: Sequence[Sample], visit: Callable[[Value, Tensor], Tensor]) -> list[list[Tensor]]:
         """The integer graph, with real values at its edges whatever `--io` made of them."""
@@ -91,12 +117,12 @@ class _Search:
             if node.op in ("to_integer", "from_integer") and torch.int16 in (node.output.dtype, node.inputs[0].dtype):
                 seeds |= set(filter(is_real, (*node.inputs, *node.outputs)))
         tied = zip(graph.inputs[::-1][:count], graph.outputs[::-1][:count])
-        self.formats = Formats(graph, self.observers, wide_values(graph, seeds), tied)
+        formats = Formats(graph, self.observers, wide_values(graph, seeds), tied)
 
         def weight_bits(origin: Origin) -> int:
             return 4 if precision_of(origin, self.options) == "a8w4" else 8
 
-        plan = Plan(self.formats, precise, weight_bits, self.keeps_grids, self.options.io, count)
+        plan = Plan(formats, precise, weight_bits, self.keeps_grids, self.options.io, count)
         return Quantized(graph, self.states, lower(graph, plan, self.options.target))
 
     def values_of(self, precision: Precision) -> list[Value]:
@@ -107,31 +133,32 @@ class _Search:
     def run(self) -> Quantized:
         asked = set(self.values_of("a16w8"))
         first, candidates = self.attempt(asked), self.values_of("auto")
-        trial = list(islice(self.samples, _TRIAL_SAMPLES))
         if first.lowered.refused or self.keeps_grids or not candidates:
             return first
-        expected = list(calls(self.graph, self.states, trial, lambda _, x: x))
-
-        def score(result: Quantized) -> float:
-            return min(map(sqnr_db, zip(*expected), zip(*result.run(trial, lambda _, x: x))))
-
-        goal = (DEFAULT_MIN_SQNR_DB if self.options.min_sqnr is None else self.options.min_sqnr) + _MARGIN_DB
-        if (before := score(first)) >= goal:
+        floor = self.options.min_sqnr
+        trial = list(islice(self.samples, _TRIAL_SAMPLES))
+        if floor is None and first.score(trial[:1]) >= DEFAULT_MIN_SQNR_DB + _SAFE_MARGIN_DB:
+            return first
+        first.sqnr_db = first.score(trial)
+        if first.sqnr_db >= (DEFAULT_MIN_SQNR_DB if floor is None else floor) + _MARGIN_DB:
             return first
         ranked = by_noise_per_cost(self.graph, self.states, trial[0], first.lowered.fixed, candidates)
         best = self.attempt(asked | set(ranked))
-        reached = score(best)
-        if reached < before + 1:
-            return self.attempt(asked)
-        goal, too_few, enough = min(goal, reached - 0.5), 0, len(ranked)
-        while enough - too_few > max(1, too_few // 8):
-            count = (too_few + enough) // 2
+        best.sqnr_db = best.score(trial)
+        if best.sqnr_db < first.sqnr_db + 1:
+            return first
+        # A model that needed help is a fragile one, so where the user has set no figure it gets a wide margin.
+        goal = DEFAULT_MIN_SQNR_DB + _SAFE_MARGIN_DB if floor is None else floor + _MARGIN_DB
+        goal, too_few, enough = min(goal, best.sqnr_db - 0.5), 0, len(ranked)
+        while enough - too_few > max(1, too_few // 4):
+            count = min((too_few + enough) // 2, max(4, 3 * too_few))
             result = self.attempt(asked | set(ranked[:count]))
-            if (db := score(result)) >= goal:
-                best, reached, enough = result, db, count
+            result.sqnr_db = result.score(trial)
+            if result.sqnr_db >= goal:
+                best, enough = result, count
             else:
                 too_few = count
-        best.warnings.append(_widened(ranked[:enough], before, reached))
+        best.warnings.append(_widened(ranked[:enough], first.sqnr_db, best.sqnr_db))
         return best
 
 
@@ -149,6 +176,12 @@ def quantize(
     options: Options,
     progress: Callable[..., None] = lambda *_: None,
 ) -> Quantized:
+    def to_integers(inner: Graph, steps: list[Sample]) -> Graph:
+        precision = "a16w8" if options.target.int16 else options.precision  # Errors add up from step to step.
+        return quantize(inner, [], steps, replace(options, precision=precision)).lowered.graph
+
+    if any(node.op == "while_loop" for node in graph.nodes):
+        graph = with_integer_loops(graph, states, samples, options.target, to_integers)
     search, total = _Search(graph, states, samples, options), len(samples) if isinstance(samples, Sized) else 0
     search.calibrate(lambda done: progress("calibrating", done, total))
     progress("quantizing")

@@ -40,12 +40,29 @@ def call_arguments(node: Node, operands: Sequence[Any]) -> tuple[tuple[Any, ...]
 
 def _call(node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
     target = node.attrs["target"]
+    if "body_graph" in node.attrs:
+        return _loop(node, *operands)
     args, kwargs = call_arguments(node, operands)
     if target is torch.ops.aten.view.default:  # Our values have no strides, so any of them can be viewed.
         target = torch.reshape
     elif target is torch.ops.aten.as_strided.default:
         args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
     return tuple(leaf for leaf in tree_leaves(target(*args, **kwargs)) if isinstance(leaf, Tensor))
+
+
+def loop_steps(node: Node, operands: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+    """What a while_loop holds at each test of its condition."""
+    for _ in range(builtin.MAX_LOOP_STEPS):
+        yield operands
+        if not run(node.attrs["cond_graph"], operands)[0]:
+            return
+        operands = run(node.attrs["body_graph"], operands)
+    raise builtin.endless(node)
+
+
+def _loop(node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
+    *_, last = loop_steps(node, operands)
+    return tuple(last)
 
 
 def _reinterpret(node: Node, x: Tensor) -> Tensor:
@@ -63,6 +80,7 @@ def _quant(value: Value) -> Quant:
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "call": _call,
     "reinterpret": _reinterpret,
+    "while_loop": _loop,
     "function": lambda node, x: node.attrs["fn"](x),
     "sum": lambda node, x: x.sum(node.attrs["axes"], keepdim=True) * node.attrs["factor"],
     "reduce_sum": lambda node, x: builtin.OPERATORS[node.op](node, x) * node.attrs.get("factor", 1),

@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from arm.errors import CheckError
 from arm.graph.ir import Graph, Node, Value
 from arm.tosa.spec import UNSIGNED, unsigned_ends
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
+MAX_LOOP_STEPS = 20_000
 _FLOAT32_EXACT = 1 << 24  # float32 holds every integer up to here.
 
 
@@ -269,11 +271,18 @@ def _cond_if(node: Node, condition: Tensor, *inputs: Tensor) -> tuple[Tensor, ..
     return tuple(run(node.attrs["then_graph" if condition.item() else "else_graph"], inputs))
 
 
+def endless(loop: Node) -> CheckError:
+    where = f" at {loop.origin.source}" if loop.origin.source else ""
+    return CheckError(f"The while_loop{where} has not ended after {MAX_LOOP_STEPS:,} steps. Count them in an integer.")
+
+
 @_operator
 def _while_loop(node: Node, *state: Tensor) -> tuple[Tensor, ...]:
-    while run(node.attrs["cond_graph"], state)[0].item():
+    for _ in range(MAX_LOOP_STEPS):
+        if not run(node.attrs["cond_graph"], state)[0].item():
+            return state
         state = tuple(run(node.attrs["body_graph"], state))
-    return state
+    raise endless(node)
 
 
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

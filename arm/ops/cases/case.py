@@ -33,7 +33,8 @@ class Case:
     """A module or a function, and its inputs.
 
     `on_cpu` gives, for a group of targets, a part of the reason why some operator is not delegated there.
-    `min_db` is what each quantized result must reach. Results that are not floats must be equal unless `exact` is off.
+    `refused` likewise gives a part of the error, where the CPU cannot run that operator either.
+    `min_db` is what each quantized result must reach. Results that are not floats must be equal.
     """
 
     def __init__(
@@ -42,18 +43,20 @@ class Case:
         model: Callable[..., Any],
         *inputs: Tensor,
         on_cpu: Mapping[str, str] | None = None,
+        refused: Mapping[str, str] | None = None,
         min_db: float = 25.0,
-        exact: bool = True,
     ) -> None:
-        self.name, self.inputs, self.on_cpu, self.min_db, self.exact = name, inputs, on_cpu or {}, min_db, exact
+        self.name, self.inputs, self.min_db = name, inputs, min_db
+        self.on_cpu, self.refused = on_cpu or {}, refused or {}
         self.model = (model if isinstance(model, nn.Module) else _Function(model)).eval()
 
     @cached_property
     def exported(self) -> torch.export.ExportedProgram:
         return torch.export.export(self.model, tuple(x.clone() for x in self.inputs))
 
-    def reason_on(self, target: Target) -> str | None:
-        return next((reason for group, reason in self.on_cpu.items() if GROUPS[group](target)), None)
+
+def reason_on(target: Target, reasons: Mapping[str, str]) -> str | None:
+    return next((reason for group, reason in reasons.items() if GROUPS[group](target)), None)
 
 
 def between(low: float, high: float, *shape: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Arithmetic, logic, casts and functions of one tensor."""
 
 import torch
+import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed::*.
 from torch import nn, randn
 from torch.nn import functional as F
 
@@ -16,6 +17,11 @@ def each(*functions):
     return lambda *inputs: [function(*inputs) for function in functions]
 
 
+def _fake_quantized(x):
+    ops, grid = torch.ops.quantized_decomposed, (0.03, 5, -128, 127, torch.int8)
+    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid) * 2
+
+
 CASES = [
     Case("add_sub", lambda x, y: (x + y, x - y, torch.add(x, y, alpha=3), 2 - x, -x), X, Y),
     Case("add_broadcast", lambda x, y: (x + y, x * y), randn(3, 1, 4), randn(5, 1)),
@@ -23,7 +29,7 @@ CASES = [
     Case("add_rank_7", lambda x, y: x + y, randn(2, 2, 2, 2, 2, 2, 3), randn(2, 1, 2, 1, 2, 1, 3)),
     Case("add_mixed_types", lambda x, a, m: x + a + m, randn(3, 8), integers(-3, 3, 3, 8), bools(3, 8)),
     Case("div", lambda x, y: (x / y, x / 3, 2 / y), X, POSITIVE),
-    Case("div_signed", torch.div, X, Y),
+    Case("div_signed", torch.div, X, POSITIVE * Y.sign()),
     Case("div_rounded", lambda x: (x // 0.5, torch.div(x, 0.5, rounding_mode="trunc"), x % 0.5, x.fmod(0.5)), STEPS),
     Case("remainder", lambda x, y: (x % y, x.fmod(y), x // y), STEPS, integers(1, 4, 3, 8) / 2),
     Case("extremes", lambda x, y: (x.maximum(y), x.minimum(y), x.fmax(y), x.abs()), X, Y),
@@ -41,8 +47,8 @@ CASES = [
     Case("int8_arithmetic", lambda a, b: (a + b, a * 2, a.minimum(b)), (A // 4).to(torch.int8), B.to(torch.int8)),
     Case("int64_arithmetic", lambda a: a * 3 + torch.arange(8), A.long()),
     Case("int_divide_by_constant", lambda a: (a // 7, a % 3, a // -4, a.fmod(5), a.div(6, rounding_mode="trunc")), A),
-    Case("int_divide", lambda a, b: (a // b, a % b, a.fmod(b)), A, B, on_cpu={"u55": "INTDIV"}),
-    Case("bitwise", lambda a, b: (a & b, a | b, a ^ b), A, B, on_cpu={"u55": "BITWISE"}),
+    Case("int_divide", lambda a, b: (a // b, a % b, a.fmod(b)), A, B),
+    Case("bitwise", lambda a, b: (a & b, a | b, a ^ b), A, B),
     Case("bitwise_bytes", lambda a, b: (a & b, a | b, a ^ b, ~a), A.to(torch.int8), B.to(torch.int8)),
     Case("bitwise_with_constant", lambda a: (a & 15, a | 6, a ^ 0x35, a & -8, ~a), A),
     Case("shifts", lambda a, n: (a << 2, a >> 3, a << n, a >> n), A, integers(0, 6, 3, 8)),
@@ -67,5 +73,6 @@ CASES = [
     Case("elu", each(F.elu, F.selu, nn.CELU(0.5), nn.LeakyReLU(0.1), nn.RReLU().eval(), F.hardtanh), X),
     Case("shrinks", each(F.hardshrink, F.softshrink, F.tanhshrink, nn.Threshold(0.25, -1.0)), STEPS),
     Case("prelu", trained(nn.PReLU(3)), X),
+    Case("quantized_by_the_model", _fake_quantized, X, on_cpu={"float": "no activations quantized"}),
     Case("glu", nn.GLU(), X),
 ]

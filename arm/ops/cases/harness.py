@@ -14,7 +14,7 @@ from arm.engines.host import delegates
 from arm.engines.job import Job
 from arm.engines.table import ENGINES
 from arm.graph.program import Program
-from arm.ops.cases.case import Case
+from arm.ops.cases.case import Case, reason_on
 from arm.options import Options
 from arm.pte.kernels import STOCK_KERNELS
 from arm.pte.read import read_pte
@@ -70,7 +70,7 @@ def assert_like_eager(built: Built, outputs: list[Tensor]) -> None:
     for at, (wanted, got) in enumerate(zip(eager(case), outputs, strict=True)):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), f"output {at} is {got.dtype} {got.shape}"
         if built.options.quantize:
-            floor = case.min_db if wanted.is_floating_point() or not case.exact else math.inf
+            floor = case.min_db if wanted.is_floating_point() else math.inf
         else:
             floor = _FLOAT_DB.get(wanted.dtype, math.inf)
         assert (db := sqnr_db(wanted, got)) >= floor, f"output {at} has {db:.1f} dB, under {floor}"
@@ -79,7 +79,7 @@ def assert_like_eager(built: Built, outputs: list[Tensor]) -> None:
 def check(case: Case, target: str, **options: Any) -> Built:
     """Delegation as the case says, the built-in operators against eager, and the simulator against those."""
     built = build(case, target, **options)
-    reasons, expected = built.reasons(), case.reason_on(built.options.target)
+    reasons, expected = built.reasons(), reason_on(built.options.target, case.on_cpu)
     if expected is None:
         assert not reasons, f"left on the CPU: {reasons}"
     else:

@@ -43,6 +43,8 @@ CASES = [
     Case("gather", lambda x, i: (x.gather(1, i), x.gather(1, PLACES), x.take_along_dim(i, 1), x.take(i)), X, REPEATED),
     Case("embedding", nn.Embedding(300, 8), integers(0, 300, 2, 5).long(), on_cpu={"u55": "GATHER"}),
     Case("embedding_bag", nn.EmbeddingBag(300, 8), integers(0, 300, 2, 5).long(), on_cpu={"u55": "GATHER"}),
+    Case("embedding_by_int32", nn.Embedding(30, 8), integers(0, 30, 2, 5)),
+    Case("index_large", lambda x, i: x[i], randn(600, 64), integers(0, 600, 64), on_cpu={"u55": "GATHER"}),
     Case("one_hot", lambda i: F.one_hot(i, 6), ROWS),
     Case("put_constant", lambda x, y: (_put(x, ROWS, y), x.index_copy(1, ROWS, y), x.scatter(1, PLACES, y)), X, NEW),
     Case("put", lambda x, i, y: (_put(x, i, y), x.index_copy(1, i, y), x.index_fill(1, i, 2.0)), X, ROWS, NEW),

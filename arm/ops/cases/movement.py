@@ -28,6 +28,8 @@ CASES = [
     Case("identity", lambda x: (x, x.clone(), x.detach(), x.float(), x.contiguous()), X),
     Case("permute", lambda x: (x.permute(0, 2, 3, 1), x.mT, x.transpose(0, 2), x.movedim(1, 2)), randn(2, 3, 4, 5)),
     Case("permute_rank_7", lambda x: x.permute(6, 4, 2, 0, 5, 3, 1), randn(2, 2, 3, 2, 2, 2, 2)),
+    Case("permute_long_axis", lambda x: x.T, randn(65540, 2)),
+    Case("rank_7", lambda x: (x[:, 1:, :, 1:, :, 1:].tanh().sum((0, 2, 4, 6)), x.flip(3)), randn(2, 3, 2, 3, 2, 3, 2)),
     Case("slices", lambda x: (x[:, 1:3], x[..., ::2], x[1], x[:, -1, 1::4], x.narrow(2, 1, 3)), X),
     Case("splits", lambda x: (*x.split([1, 3], 1), *x.chunk(2, 2), *x.unbind(0), *x.tensor_split(3, 1)), X),
     Case("joins", lambda x, y: (torch.cat([x, y, x], 1), torch.stack([x, y], -1), torch.vstack([x, y])), X, 2 * X),

@@ -31,5 +31,8 @@ CASES = [
     Case("topk", lambda x: (*x.topk(3), *x.topk(2, 1, largest=False)), RANKED),
     Case("topk_with_ties", lambda x: x.topk(4)[0], integers(0, 3, 2, 9).float()),
     Case("sort", lambda x: (*x.sort(), x.argsort(1, descending=True), *x.median(1), *x.kthvalue(2)), RANKED),
+    Case("topk_of_many", lambda x: x.topk(3), distinct(2, 60)),
+    Case("topk_of_too_many", lambda x: x.topk(20)[0], randn(1100), on_cpu={"all": "pairs of elements"}),
+    Case("sort_stable", lambda a: a.sort(dim=1, stable=True)[0], A),
     Case("softmax", lambda x: (x.softmax(-1), x.softmax(0), x.log_softmax(1), F.softmin(x, 1)), 2 * X),
 ]

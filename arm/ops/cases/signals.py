@@ -8,6 +8,7 @@ from arm.ops.cases.case import Case
 
 torch.manual_seed(0)
 X, PAIRS, WAVE = randn(3, 12), randn(3, 6, 2), randn(2, 96)
+NO_LOOPS = dict.fromkeys(("u55", "cortex-m"), "has no loops")
 WINDOW, TURNS = torch.hann_window(16), torch.polar(torch.ones(6), torch.arange(6.0))
 
 
@@ -28,6 +29,13 @@ def _counted(x):
     return while_loop(lambda i, v: i < 3, lambda i, v: (i + 1, v * 0.5 + 1), (torch.tensor(0), x))[1]
 
 
+def _until_small(x, y):
+    def body(steps, v):
+        return steps + 1, v * 0.5 + y.tanh() * 0.01
+
+    return while_loop(lambda steps, v: v.abs().amax() > 0.25, body, (torch.tensor(0, dtype=torch.int32), x))
+
+
 CASES = [
     Case("rfft", lambda x: (view_as_real(fft.rfft(x)), fft.rfft(x, 16, norm="ortho").abs()), X),
     Case("fft_2d", lambda x: (view_as_real(fft.fft2(x)), view_as_real(fft.rfft2(x))), X),
@@ -41,4 +49,5 @@ CASES = [
     Case("cond_true", _branches, X + 1),
     Case("cond_false", _branches, X - 1),
     Case("while_counted", _counted, X),
+    Case("while_varying", _until_small, X / X.abs().max() * 3, randn(3, 12), min_db=15, refused=NO_LOOPS),
 ]
