@@ -21,7 +21,7 @@ class Consumer:
         shutil.move(self.checkout / "tests/consumer", self.folder)
         self.edit("MODULE.bazel", "../..", str(self.checkout))
         flags = (self.checkout / "tools/consumer.bazelrc").read_text().replace("%workspace%", str(self.checkout))
-        (self.folder / ".bazelrc").write_text(f"{flags}common --repository_disable_download\n")
+        (self.folder / ".bazelrc").write_text(f"{flags}common --repository_disable_download --nobuild_runfile_links\n")
 
     def edit(self, name, old, new):
         (self.folder / name).write_text((self.folder / name).read_text().replace(old, new))
