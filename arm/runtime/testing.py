@@ -126,10 +126,9 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
     int8, int16, int32 = torch.int8, torch.int16, torch.int32
     window = {"pad": (1, 0, 1, 1), "stride": (2, 1)}
 
-    def depthwise(s: Sketch, x: Value) -> Value:
-        wide = int32 if x.dtype == int8 else INT48
-        operands = x, s.constant((3, 3, 4, 1), int8, -127, 127), s.constant((4,), wide, -99, 99)
-        return s.rescale(s.op("depthwise_conv2d", *operands, dtype=wide, dilation=(1, 1), **window), x.dtype, 8)
+    def depthwise(s: Sketch, x: Value, result: torch.dtype = int8) -> Value:
+        operands = x, s.constant((3, 3, 4, 1), int8, -127, 127), s.constant((4,), int32, -99, 99)
+        return s.rescale(s.op("depthwise_conv2d", *operands, dtype=int32, dilation=(1, 1), **window), result, 8)
 
     def add(s: Sketch, x: Value) -> Value:
         return s.rescale(s.op("add", s.rescale(x, int32, -12), s.rescale(s.input(x.shape), int32, -11)), int8, 13)
@@ -146,7 +145,7 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
         "matmul": lambda s, x: s.rescale(matmul(s, int8, int32), int8, 9),
         "wide_conv": lambda s, x: s.rescale(matmul(s, int16, INT48), int16, 17),
         "depthwise": depthwise,
-        "wide_depthwise": lambda s, x: depthwise(s, s.input(x.shape, int16)),
+        "wide_depthwise": lambda s, x: depthwise(s, x, int32),
         "add": add,
         "resize": resize,
         "avg_pool": lambda s, x: s.op("avg_pool2d", x, kernel=(3, 2), **window),

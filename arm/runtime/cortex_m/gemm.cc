@@ -317,7 +317,7 @@ constexpr uint32_t weight_index(uint32_t depth, uint32_t channel) {
 }
 
 template <Isa kIsa, typename Input>
-void multiply(const Gemm& plan, const Input* row, uint8_t* output) {
+[[gnu::noinline]] void multiply(const Gemm& plan, const Input* row, uint8_t* output) {
   constexpr uint32_t kChannels = group_channels(kIsa), kPadding = depth_step(kIsa, sizeof(Input));
   constexpr uint32_t kStep = kIsa == Isa::kHelium ? kPadding : 4;
   const Input* const end = row + round_up(plan.depth, kPadding);
@@ -333,7 +333,10 @@ void multiply(const Gemm& plan, const Input* row, uint8_t* output) {
       for (uint32_t k = 0; k < kStep; ++k) {
         if (kIsa == Isa::kHelium && x + k == row + plan.depth) break;
 #pragma GCC unroll 2
-        for (uint32_t c = 0; c < kChannels; ++c) sums[c] += x[k] * weights[weight_index<kIsa, Input>(k, c)];
+        for (uint32_t c = 0; c < kChannels; ++c) {
+          sums[c] += x[k] * weights[weight_index<kIsa, Input>(k, c)];
+          asm volatile("" : "+r"(sums[c]));  // Or the compiler reorders the sums, and runs out of registers.
+        }
       }
       weights += kStep * kChannels;
     } while ((x += kStep) != end);
