@@ -68,6 +68,10 @@ def _npu_resizes(b: Builder, mappings: Sequence[Mapping], mode: str) -> bool:
 
 def _resize(b: Builder, x: Value, matrices: Sequence[Tensor], mode: str) -> Value:
     """NHWC."""
+    if x.shape[0] > 1 and b.target.is_u55_like and mode == "nearest" and len(matrices[0]) % x.shape[1] == 0:
+        stacked = torch.block_diag(*[matrices[0]] * x.shape[0])  # This NPU resizes no batch.
+        y = _resize(b, b.reshape(x, (1, -1, *x.shape[2:])), [stacked, matrices[1]], mode)
+        return b.reshape(y, (x.shape[0], -1, *y.shape[2:]))
     rows, columns = (_as_tosa_resize(matrix, mode) for matrix in matrices)
     sizes = [len(matrix) for matrix in matrices]
     if rows and columns and x.dtype.is_floating_point and min(x.shape[1:3]) > 1:

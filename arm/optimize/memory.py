@@ -39,7 +39,7 @@ def _fused(graph: Graph) -> set[Value]:
 
 def _stored_bytes(value: Value) -> int:
     depth = value.shape[-1]
-    is_bricked = value.rank == 4 and value.node is not None and value.node.op not in ("transpose", "reshape")
+    is_bricked = value.rank == 4 and value.node is not None and value.node.op not in ("transpose", "reshape", "concat")
     return value.nbytes // depth * (-(-depth // _BRICK) * _BRICK if is_bricked else depth)
 
 

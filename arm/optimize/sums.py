@@ -8,7 +8,7 @@ import torch
 
 from arm.graph.ir import Graph, Node, Value
 from arm.optimize.layout import grid
-from arm.rewrite.builder import Builder, with_axis
+from arm.rewrite.builder import Builder, is_square, with_axis
 from arm.rewrite.rebuild import rebuild
 
 _MAX_KERNEL = (64, 1024)  # Height and width.
@@ -52,6 +52,8 @@ def _along(b: Builder, x: Value, first: int, last: int, factor: float, may_fold:
         return _in_two_steps(b, x, before, count, after, part, factor)
     if after == 1:
         fits = x.shape[-1] == count and math.prod(x.shape[:-3]) == 1
+        if is_square(x) and x.shape[-1] == count:  # Quantization may want this one in 32 bits.
+            return _reduce_sum(b, x, x.rank - 1, factor)
         if b.target.is_ethos_u:
             rows = x if fits else b.reshape(x, (1, *grid(before), count))
             return _reduce_sum(b, rows, rows.rank - 1, factor)

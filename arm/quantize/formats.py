@@ -67,7 +67,7 @@ def positive_factor(node: Node) -> float | None:
     return next((factor for factor in factors if factor and 0 < factor < 1e30 and same), None)
 
 
-def _passes_through(node: Node) -> bool:
+def passes_through(node: Node) -> bool:
     return node.op in KEEP_SCALE or positive_factor(node) is not None
 
 
@@ -95,9 +95,7 @@ def wide_values(graph: Graph, seeds: Iterable[Value]) -> set[Value]:
         outputs = [value for value in node.outputs if is_real(value)]
         if node.attrs.get("wide"):
             pending += inputs
-        tied = (
-            inputs + outputs if _passes_through(node) or node.op in SHARE_SCALE else inputs * (node.op in _SAME_WIDTH)
-        )
+        tied = inputs + outputs if passes_through(node) or node.op in SHARE_SCALE else inputs * (node.op in _SAME_WIDTH)
         for value in tied:
             implied.setdefault(value, []).extend(tied)
         if node.op == "function":
@@ -190,7 +188,7 @@ class Formats:
                 signed = Format(torch.int8, Quant(quant.scale, quant.zero_point - 128))
                 self._pinned[value] = signed if is_unsigned else Format(result.dtype, quant)
                 self._ask(value, self._pinned[value].range)
-            elif _passes_through(node) or node.op in SHARE_SCALE:
+            elif passes_through(node) or node.op in SHARE_SCALE:
                 self._ask(value, Range(*(end / factor for end in self.range(result))), node.op in SHARE_SCALE)
                 if result in self._pinned and factor == 1 and len(self._asked[value]) == 1:
                     self._pinned[value] = self._pinned[result]

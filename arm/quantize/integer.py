@@ -13,8 +13,8 @@ from arm.quantize.observer import Range
 from arm.rewrite.builder import MOVEMENT, Builder
 from arm.rewrite.evaluate import dequantized, quantized
 
-_ZOOM = 32  # How much finer the second table of a function is than the first.
-_TOLERATED_STEPS = 48  # Of 16 bits, before a function gets that second table.
+_ZOOMS = (1, 32, 1024)
+_TOLERATED_STEPS = 48  # Of 16 bits, before a function gets a further table.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Fixed:
     @property
     def magnitude(self) -> int:
         """The most that an element can differ from the zero point."""
-        return 32768 if self.value.dtype == torch.int16 else 255
+        return 255 if self.value.dtype.itemsize == 1 else 32768
 
 
 def _multiplier_and_shift(ratio: float, bits: int) -> tuple[int, int]:
@@ -100,25 +100,42 @@ class IntegerBuilder(Builder):
         total = self.elementwise("mul", *factors, dtype=torch.int32)
         return self.finish(total, [x.quant.scale * y.quant.scale], x.magnitude * y.magnitude, to)
 
-    def lookup(self, x: Fixed, fn: Callable[[Tensor], Tensor], to: Format, seen: Range) -> Fixed:
-        """`to` has the type of x. `seen` is where x is expected to lie."""
+    def lookup(self, x: Fixed, fn: Callable[[Tensor], Tensor], to: Format) -> Fixed:
+        """From int8 to int8."""
+        table = quantized(fn(dequantized(torch.arange(-128, 128), x.quant)), to.quant, to.dtype)
+        return Fixed(self.emit("table", x.value, table=table), to.quant)
 
-        def exact(steps: Tensor) -> Tensor:
-            return quantized(fn(dequantized(steps, x.quant)), to.quant, to.dtype)
+    def interpolate(self, x: Fixed, step: float, fn: Callable[[Tensor], Tensor], to: Format, seen: Range) -> Fixed:
+        """From int16 or int32 to int16, over 32768 times `step` either side of zero. x is expected to lie in `seen`.
 
-        if to.dtype == torch.int8:
-            return Fixed(self.emit("table", x.value, table=exact(torch.arange(-128, 128))), to.quant)
-        knots = _gentle(exact(torch.arange(-32768, 32769, 128)).int())
-        coarse = self._table16(x.value, knots)
-        # A pole at zero, as of a reciprocal or a logarithm, bends more than 512 straight pieces can follow.
-        steps = torch.arange(-32768, 32769, 128) / _ZOOM
-        rest = exact(steps).int() - _interpolated(knots, steps).round().int()
-        real = dequantized(steps, x.quant)
-        expected = (real >= min(seen.low, seen.low / 2)) & (real <= max(seen.high, seen.high / 2))
-        if not bool((rest.abs()[expected] > _TOLERATED_STEPS).any()):
-            return Fixed(coarse, to.quant)
-        fine = self._table16(self.rescale(x.value, [_ZOOM], torch.int16), _gentle(rest.clamp(-32768, 32767)))
-        return self.sum_of("add", Fixed(coarse, to.quant), Fixed(fine, to.quant), to)
+        A pole at zero, as of a reciprocal or a logarithm, bends more than the 512 straight pieces of a table can
+        follow. So further tables zoom in on zero, and each adds what those before it have missed there.
+        """
+        tables: list[tuple[Tensor, int]] = []
+        result = None
+        for zoom in _ZOOMS if x.value.dtype == torch.int32 else _ZOOMS[:2]:
+            steps = torch.arange(-32768, 32769, 128) / zoom
+            real = steps * step
+            rest = quantized(fn(real), to.quant, to.dtype).float()
+            for knots, earlier in tables:
+                rest -= _interpolated(knots, steps * earlier)
+            expected = (real >= min(seen.low, seen.low / 2)) & (real <= max(seen.high, seen.high / 2))
+            if tables and not bool((rest.abs()[expected] > _TOLERATED_STEPS).any()):
+                break
+            tables.append((_gentle(rest.round().clamp(max=32767).int()), zoom))
+            place = self.convert(x, Format(torch.int16, Quant(step / zoom))).value
+            part = Fixed(self._table16(place, tables[-1][0]), to.quant)
+            result = self.sum_of("add", result, part, to) if result else part
+        assert result is not None
+        return result
+
+    def sum_of_squares(self, x: Fixed, axis: int, factor: float) -> Fixed:
+        """In 32 bits: squares span twice the octaves of their roots, which is too many for 16."""
+        shift = max(0, (x.magnitude**2 * x.value.shape[axis]).bit_length() - 31)
+        squares = self.elementwise("mul", self.widened(x), self.widened(x))
+        squares = self.rescale(squares, [2.0**-shift], torch.int32) if shift else squares
+        total = self.reduce("reduce_sum", squares, [axis])
+        return Fixed(total, Quant(x.quant.scale**2 * 2**shift * factor))
 
     def _table16(self, x: Value, knots: Tensor) -> Value:
         return self.rescale(self.emit("table", x, dtype=torch.int32, table=knots.short()), [2**-7], torch.int16)
@@ -126,8 +143,8 @@ class IntegerBuilder(Builder):
 
 def _gentle(knots: Tensor) -> Tensor:
     """TOSA wants neighbouring entries to differ by an int16. Only a pole breaks that, and it gets a zero."""
-    is_steep = knots.diff().abs() > 32767
-    return torch.where(torch.nn.functional.pad(is_steep, (0, 1)), 0, knots).clamp(min=-32767)
+    knots = knots.clamp(min=-32767)
+    return torch.where(torch.nn.functional.pad(knots.diff().abs() > 32767, (0, 1)), 0, knots)
 
 
 def _interpolated(knots: Tensor, steps: Tensor) -> Tensor:

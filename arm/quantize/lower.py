@@ -10,11 +10,18 @@ from arm.graph.ir import INT4, INT48, Graph, Node, Origin, Quant, Value
 from arm.quantize.formats import KEEP_SCALE, SHARE_SCALE, Format, Formats, is_real, positive_factor
 from arm.quantize.integer import Fixed, IntegerBuilder
 from arm.quantize.weights import quantize_weights
-from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS, scalar_of
+from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS, is_square, producer, scalar_of
 from arm.rewrite.evaluate import quantized
 from arm.target import Target
 
 _IO_TYPES = {"int8": torch.int8, "uint8": torch.uint8, "int16": torch.int16}
+_MAX_SPREAD = 16  # Between the largest and the smallest sum of squares, for 16 bits to do.
+
+
+def summed_squares(value: Value) -> Node | None:
+    """The REDUCE_SUM behind `value`, if it adds up squares."""
+    total = producer(reshape.inputs[0] if (reshape := producer(value, "reshape")) else value, "reduce_sum")
+    return total if total and is_square(total.inputs[0]) else None
 
 
 @dataclass(frozen=True)
@@ -68,9 +75,13 @@ class _Lowerer:
         exact = Format(dtype, Quant(x.quant.scale / 128))
         return self.integers(value, exact if dtype == torch.int16 else self.formats.narrow(value))
 
-    def alike(self, values: Sequence[Value]) -> list[Fixed]:
-        types = {self.integers(value).value.dtype for value in values if value.data is None}
-        return [self.in_type(value, torch.int16 if torch.int16 in types else torch.int8) for value in values]
+    def alike(self, node: Node) -> list[Fixed]:
+        """The operands in one width. A constant has no width of its own, so a precise result asks for it too."""
+        is_wide = any(
+            self.integers(value).value.dtype == torch.int16 if value.data is None else node.output in self.plan.precise
+            for value in node.inputs
+        )
+        return [self.in_type(value, torch.int16 if is_wide else torch.int8) for value in node.inputs]
 
     def labelled(self, x: Fixed) -> Value:
         """A value that says its own scale, as one at the edge of a delegate must."""
@@ -122,9 +133,9 @@ class _Lowerer:
             if node.op in family:
                 return method(node)
         if node.op in ("add", "sub"):
-            return self.b.sum_of(node.op, *self.alike(node.inputs), to=self.formats[node.output])
+            return self.b.sum_of(node.op, *self.alike(node), to=self.formats[node.output])
         if node.op == "mul":
-            return self.b.product(*self.alike(node.inputs), to=self.formats[node.output])
+            return self.b.product(*self.alike(node), to=self.formats[node.output])
         if node.op not in ("function", "matmul", "reduce_sum", "argmax", "cast", "to_integer", "from_integer"):
             raise Unsupported(f"{node.op} has no integer form")
         return getattr(self, node.op)(node)
@@ -178,7 +189,7 @@ class _Lowerer:
 
     def comparison(self, node: Node) -> Value:
         if all(value.data is None for value in node.inputs):
-            return self.like(node, *self.b.aligned(*self.alike(node.inputs))[:2], dtype=torch.bool)
+            return self.like(node, *self.b.aligned(*self.alike(node))[:2], dtype=torch.bool)
         # A constant needs no range: it is counted in the other side's steps, finely unless it is to be equal.
         x = self.integers(next(value for value in node.inputs if value.data is None))
         factor = 1 if node.op == "equal" else 256
@@ -250,10 +261,20 @@ class _Lowerer:
         )
 
     def function(self, node: Node) -> Fixed:
-        (source,), to = node.inputs, self.formats[node.output]
-        x = self.in_type(source, torch.int16) if to.dtype == torch.int16 else self.integers(source)
-        inner = to if to.dtype == x.value.dtype else Format.covering(to.range, torch.int16)
-        return self.b.convert(self.b.lookup(x, node.attrs["fn"], inner, self.formats.observers[source].seen), to)
+        (source,), to, fn = node.inputs, self.formats[node.output], node.attrs["fn"]
+        seen, total = self.formats.observers[source].seen, summed_squares(source)
+        if total and (seen.high > _MAX_SPREAD * seen.low or source not in self.formats.wide):
+            roots = total.inputs[0].node.inputs[0]  # type: ignore[union-attr]
+            x = self.b.sum_of_squares(self.integers(roots), total.attrs["axis"], total.attrs["factor"])
+            x = Fixed(self.b.reshape(x.value, source.shape), x.quant)
+            step = Format.covering(self.formats.own(source, torch.int16), torch.int16).quant.scale
+        else:
+            x = self.in_type(source, torch.int16) if to.dtype == torch.int16 else self.integers(source)
+            step = x.quant.scale
+        if x.value.dtype == torch.int8:
+            return self.b.lookup(x, fn, to)
+        inner = to if to.dtype == torch.int16 else Format.covering(to.range, torch.int16)
+        return self.b.convert(self.b.interpolate(x, step, fn, inner, seen), to)
 
     def argmax(self, node: Node) -> Value:
         takes_16 = self.target.int16 and not self.target.is_u55_like

@@ -11,11 +11,11 @@ from torch import Tensor
 from arm.graph.ir import Graph, Node, Origin, Value
 from arm.options import DEFAULT_MIN_SQNR_DB, Options, Precision
 from arm.quantize.calibrate import Sample, calibrate, calls
-from arm.quantize.formats import Formats, is_real, unobserved, wide_values
+from arm.quantize.formats import SHARE_SCALE, Formats, is_real, passes_through, unobserved, wide_values
 from arm.quantize.loops import with_integer_loops
 from arm.quantize.lower import Lowered, Plan, lower
 from arm.quantize.sensitivity import by_noise_per_cost, shared_scale_warnings
-from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS
+from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS, producer
 from arm.rewrite.evaluate import dequantized, quantized
 
 _TRIAL_SAMPLES = 4
@@ -112,6 +112,10 @@ class _Search:
 
     def attempt(self, precise: set[Value]) -> Quantized:
         graph, count = self.graph, len(self.states)
+        precise = set(precise)
+        for node in graph.nodes:
+            if (passes_through(node) or node.op in SHARE_SCALE) and not precise.isdisjoint(node.inputs):
+                precise.add(node.output)
         seeds = precise | {value for value, observer in self.observers.items() if observer.is_masked}
         for node in graph.nodes if self.keeps_grids else ():
             if node.op in ("to_integer", "from_integer") and torch.int16 in (node.output.dtype, node.inputs[0].dtype):
@@ -142,6 +146,11 @@ class _Search:
         first.sqnr_db = first.score(trial)
         if first.sqnr_db >= (DEFAULT_MIN_SQNR_DB if floor is None else floor) + _MARGIN_DB:
             return first
+        candidates = [
+            value
+            for value in candidates
+            if not (value.node and passes_through(value.node)) or producer(value, "gather")
+        ]
         ranked = by_noise_per_cost(self.graph, self.states, trial[0], first.lowered.fixed, candidates)
         best = self.attempt(asked | set(ranked))
         best.sqnr_db = best.score(trial)

@@ -10,8 +10,10 @@ from arm.quantize.calibrate import Sample
 from arm.quantize.formats import is_real
 from arm.quantize.integer import Fixed
 from arm.quantize.observer import Observer
+from arm.rewrite.builder import producer
 from arm.rewrite.evaluate import dequantized, quantized, run
 
+_COST_OF_ANY_LAYER = 1000
 _MIN_STEPS = 16  # With fewer than this of a shared scale, a tensor has lost half of its 8 bits.
 
 
@@ -43,7 +45,13 @@ def by_noise_per_cost(
             for (value, error), slope in zip(errors.items(), slopes):
                 if value in noise and slope is not None:
                     noise[value] = (slope * error).nan_to_num(0.0, 0.0, 0.0).square().sum().item()
-    return sorted(candidates, key=lambda value: -noise[value] / (value.numel + 1000))
+    return sorted(candidates, key=lambda value: -noise[value] / _cost(value))
+
+
+def _cost(value: Value) -> int:
+    """Of widening it, in elements. A looked-up value takes its whole table with it."""
+    lookup = producer(value, "gather")
+    return (lookup.inputs[0] if lookup else value).numel + _COST_OF_ANY_LAYER
 
 
 def _differentiable(graph: Graph) -> Graph:

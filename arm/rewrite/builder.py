@@ -42,6 +42,11 @@ def producer(value: Value, *ops: str) -> Node | None:
     return value.node if value.node is not None and value.node.op in ops else None
 
 
+def is_square(value: Value) -> bool:
+    product = producer(value, "mul")
+    return product is not None and product.inputs[0] is product.inputs[1]
+
+
 def scalar_of(value: Value) -> float | None:
     """The one number that fills a constant."""
     if value.data is None or not value.numel:
