@@ -27,9 +27,8 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(home, request):
     """Runs a command with that install first on PATH."""
-    wheel = next(home.glob("*.whl"))
-    requirement = f"{wheel}[vgf]" if request.param == "wheel" else f"arm-aot[vgf] @ git+{(home / 'source').as_uri()}"
-    run("venv/bin/pip", "install", "--no-compile", requirement, cwd=home)
+    urls = {"wheel": f"file://localhost{next(home.glob('*.whl'))}", "git": f"git+file://localhost{home}/source"}
+    run("venv/bin/pip", "install", "--no-compile", f"arm-aot[vgf] @ {urls[request.param]}", cwd=home)
     tools = [home / "venv", *map(store.package, ("arm_gcc", "qemu", "cmake"))]
     env = ENVIRONMENT | {"PATH": os.pathsep.join([*(f"{folder}/bin" for folder in tools), *os.get_exec_path()])}
     yield lambda *command, cwd: run(*command, cwd=cwd, env=env)
