@@ -43,6 +43,7 @@ def package(name: str) -> Path:
     """The folder of a package, which is installed first if need be."""
     tables, lock = manifest(), json.loads(LOCK.read_text())
     installers = {"WHEELS": _install_wheels, "CONDA": _install_conda, "DEBIAN": _install_debian}
+    entry: Entry
     if name == "bootstrap":
         install, entry = _install_bootstrap, {}
     else:

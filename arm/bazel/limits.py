@@ -47,7 +47,7 @@ def _costs(report: Report, key: str) -> Iterator[tuple[float, str]]:
         for row in report["memory"]["peak_tensors"] if report["memory"] else ():
             yield row["bytes"], f"{row['bytes']:,} bytes at the peak: {row['dtype']}{row['shape']} from {_place(row)}"
     elif key == "flash_bytes":
-        rows = (row for row in report["layers"] if row.get("weight_bytes"))
+        rows = [row for row in report["layers"] if row["weight_bytes"]]
         yield from ((row["weight_bytes"], f"{row['weight_bytes']:,} bytes of weights in {_place(row)}") for row in rows)
     else:
         rows = [row for row in report["layers"] if row["sqnr_db"] is not None]

@@ -6,7 +6,8 @@ from arm.bazel import limits
 
 
 def layer(module, cycles, sqnr_db):
-    return {"op": "conv", "module": module, "source": "net.py:7", "cycles": cycles, "sqnr_db": sqnr_db}
+    costs = {"cycles": cycles, "sqnr_db": sqnr_db, "weight_bytes": cycles and 2000 - cycles}
+    return {"op": "conv", "module": module, "source": "net.py:7", **costs}
 
 
 REPORT = {
@@ -41,6 +42,7 @@ def test_a_figure_may_equal_its_limit(check):
     [
         ("--max_cycles=1000", "1,200: 200 (20.0%) over", "1,000 cycles in head conv at net.py:7"),
         ("--max_ram_bytes=512", "640: 128 (25.0%) over", "512 bytes at the peak: int8[1, 512] from stem"),
+        ("--max_flash_bytes=4000", "5,000: 1,000 (25.0%) over", "1,800 bytes of weights in stem"),
         ("--max_cpu_ops=0", "1: 1 over", "sort at net.py:9: it has no rule"),
         ("--min_sqnr=25", "20.5: 4.5 under", "falls to 20.5 dB in head"),
         ("--min_top1_agreement=0.9", "0.75: 0.15 under", "falls to 20.5 dB in head"),
