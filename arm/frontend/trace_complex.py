@@ -161,7 +161,7 @@ _NORMS = (None, "ortho", "forward")  # As the core operators number them: by not
 _INVERSE_NORMS = ("forward", "ortho", None)
 # Each gets every argument of the schema, in order.
 _FORMS: dict[str, Callable[..., Any]] = {
-    "complex": Pair,
+    "complex": lambda real, imag: Pair(*(part.clone() for part in torch.broadcast_tensors(real, imag))),
     "polar": _polar,
     "view_as_complex": lambda x: Pair(x[..., 0], x[..., 1]),
     "view_as_real": lambda x: torch.stack([x.real, x.imag], -1),
@@ -193,7 +193,9 @@ TRANSFORMS = sorted({name.partition(".")[0] for name in _FORMS if "ft" in name a
 
 def involves_complex(op: Any, result: Any, args: Any) -> bool:
     """`result` is what the exported graph says that the call gives."""
-    return isinstance(op, OpOverload) and (op._opname == "stft" or any(map(_is_complex, tree_leaves((result, args)))))
+    if not isinstance(op, OpOverload):
+        return False
+    return op._opname in TRANSFORMS or any(map(_is_complex, tree_leaves((result, args))))
 
 
 def _on_both_parts(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

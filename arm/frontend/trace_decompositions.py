@@ -140,7 +140,7 @@ def _empty(shape: Sequence[int], **options: Any) -> Tensor:
     return torch.zeros(shape, dtype=options.get("dtype"))
 
 
-@_canonical(aten.native_batch_norm.default)
+@_canonical(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
 def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: float) -> Any:
     """The form that the CPU has a kernel for."""
     if training:

@@ -97,6 +97,8 @@ class Recorder(TorchDispatchMode):
 
     def read(self, tensor: Tensor) -> Value:
         """The value that `tensor` holds now."""
+        if not tensor.numel():
+            return Value.constant(tensor)
         tracked = self._track(tensor)
         if tracked.parent and tracked.view and tracked.writes_seen != tracked.memory.writes:
             op, (args, kwargs) = tracked.view

@@ -16,9 +16,11 @@ def swap_last(b: Builder, x: Value) -> Value:
 
 @rule(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def matmul(b: Lowering, x: Value, y: Value) -> Value:
-    x, y = b.with_rank(x, max(2, x.rank)), y if y.rank > 1 else b.reshape(y, (-1, 1))
+    x, y = b.with_rank(x, max(2, x.rank)), y if y.rank > 1 else b.reshape(y, (y.numel, 1))
     batch = tuple(torch.broadcast_shapes(x.shape[:-2], y.shape[:-2]))
     shape = (*batch, x.shape[-2], y.shape[-1])
+    if not x.numel:
+        return b.constant(torch.zeros(shape), x.dtype)
     if not x.dtype.is_floating_point:
         x, y = promoted(b, x, y)
         products = b.mul(b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])))

@@ -124,6 +124,7 @@ def pixel_unshuffle(b: Lowering, x: Value, factor: int) -> Value:
 
 @rule(aten.unfold.default)
 def unfold(b: Lowering, x: Value, dim: int, size: int, step: int) -> Value:
+    x = b.with_rank(x, max(1, x.rank))
     dim %= x.rank
     windows = torch.arange(x.shape[dim]).unfold(0, size, step)
     taken = take(b, x, dim, windows.flatten())

@@ -30,7 +30,7 @@ def _standardized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Valu
         return _unit_rms(b, b.sub(x, b.mean(x, axes)), axes, eps)
 
 
-@rule(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
+@rule(aten.native_batch_norm.default)
 def batch_norm(
     b: Lowering, x: Value, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, _: float, eps: float
 ) -> Value:

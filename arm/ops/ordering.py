@@ -101,11 +101,15 @@ def _sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = F
 
 @expansion(aten.kthvalue.default)
 def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    kth = (part.narrow(dim, k - 1, 1) for part in x.topk(k, dim, largest=False))
-    return tuple((part if keepdim else part.squeeze(dim)).clone() for part in kth)
+    kth = (part.narrow(dim, k - 1, 1) for part in torch.atleast_1d(x).topk(k, dim, largest=False))
+    return tuple((part if keepdim and x.dim() else part.squeeze(dim)).clone() for part in kth)
 
 
-expansion(aten.median.dim)(lambda x, dim, keepdim=False: _kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim))
+@expansion(aten.median.dim)
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    return _kthvalue(x, ((x.shape or [1])[dim] + 1) // 2, dim, keepdim)
+
+
 expansion(aten.median.default)(lambda x: x.flatten().median(0)[0])
 
 
@@ -113,3 +117,10 @@ expansion(aten.median.default)(lambda x: x.flatten().median(0)[0])
 def _bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     passed = x[..., None] >= boundaries if right else x[..., None] > boundaries
     return passed.sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
+
+
+@expansion(aten.searchsorted.Tensor)
+def _searchsorted(line: Tensor, x: Tensor, *, out_int32: bool = False, right: bool = False, **options: Any) -> Tensor:
+    """A count does not depend on the order, so a `sorter` changes nothing."""
+    boundaries = line[..., None, :] if line.dim() > 1 else line
+    return _bucketize(x, boundaries, out_int32=out_int32, right=right or options.get("side") == "right")

@@ -49,7 +49,7 @@ expansion(aten.logcumsumexp.default)(lambda x, dim: _scan(x, dim, torch.logaddex
 def _running_extreme(step: Step) -> Callable[..., tuple[Tensor, Tensor]]:
     def expand(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         values = _scan(x, dim, step)
-        places = torch.arange(x.shape[dim]).view(-1, *(1,) * (x.dim() - 1 - dim % x.dim()))
+        places = torch.arange(x.shape[dim]).view(-1, *(1,) * (x.dim() - 1 - dim % x.dim())) if x.dim() else 0
         return values, _scan((values == x) * places, dim, torch.maximum)
 
     return expand

@@ -117,7 +117,8 @@ expansion(aten.as_strided_scatter.default)(_through_view(torch.as_strided))
 
 @expansion(aten.masked_scatter.default)
 def _masked_scatter(x: Tensor, mask: Tensor, new: Tensor) -> Tensor:
-    places = (mask.expand(x.shape).flatten().cumsum(0) - 1).clamp(min=0)
+    x, mask = torch.broadcast_tensors(x, mask)
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, new.flatten().index_select(0, places).view(x.shape), x)
 
 

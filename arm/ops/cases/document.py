@@ -93,9 +93,7 @@ def _limits(case: Case, target: str) -> dict[str, str]:
     """Why each operator of a case is not delegated."""
     if reason := reason_on(TARGETS[target], case.refused):
         loops = (node for node in trace(case.exported, keeps(quantized=True)).graph.nodes if "body_graph" in node.attrs)
-        return {
-            node.origin.op: f"An error if the trip count depends on the input: the target {reason}." for node in loops
-        }
+        return {node.origin.op: f"An error if the trip count varies: the target {reason}." for node in loops}
     wanted = reason_on(TARGETS[target], case.on_cpu)
     calls = [node for node in build(case, target).program.graph.nodes if node.op == "call"] if wanted else []
     return {

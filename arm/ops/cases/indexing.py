@@ -10,6 +10,7 @@ torch.manual_seed(0)
 X, NEW = randn(3, 6, 4), randn(3, 2, 4)
 ROWS, PLACES = tensor([4, 1]), torch.rand(3, 6, 4).argsort(1)[:, :2].contiguous()
 REPEATED, MASK = integers(0, 6, 3, 2, 4).long(), bools(3, 6)
+TABLE = torch.arange(24.0).view(6, 4).sin()
 IMAGE, GRID = randn(2, 3, 5, 6), between(-1.2, 1.2, 2, 4, 3, 2)
 
 
@@ -30,6 +31,19 @@ def _sampled(x, grid):
     return *padded, F.grid_sample(x, grid, align_corners=True)
 
 
+def _sampled_volume(x, grid):
+    return F.grid_sample(x, grid, align_corners=True)
+
+
+def _bags(tokens, offsets):
+    return [F.embedding_bag(tokens, TABLE, offsets, mode=mode) for mode in ("sum", "mean", "max")]
+
+
+def _sampled_by_cubics(x):
+    forms = (("zeros", True), ("border", False), ("reflection", False), ("reflection", True))
+    return [F.grid_sample(x, GRID[:, :1], "bicubic", *form) for form in forms]
+
+
 def _unpooled(x):
     return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)
 
@@ -42,7 +56,8 @@ CASES = [
     Case("index_of_bools", lambda m, i: m[:, i], MASK, ROWS.int()),
     Case("gather", lambda x, i: (x.gather(1, i), x.gather(1, PLACES), x.take_along_dim(i, 1), x.take(i)), X, REPEATED),
     Case("embedding", nn.Embedding(300, 8), integers(0, 300, 2, 5).long(), on_cpu={"u55": "GATHER"}),
-    Case("embedding_bag", nn.EmbeddingBag(300, 8), integers(0, 300, 2, 5).long(), on_cpu={"u55": "GATHER"}),
+    Case("embedding_bag", nn.EmbeddingBag(30, 8), integers(0, 30, 2, 5)),
+    Case("embedding_bag_frozen", _bags, integers(0, 6, 7), tensor([0, 2, 2], dtype=torch.int32)),
     Case("embedding_by_int32", nn.Embedding(30, 8), integers(0, 30, 2, 5)),
     Case("index_large", lambda x, i: x[i], randn(600, 64), integers(0, 600, 64), on_cpu={"u55": "GATHER"}),
     Case("one_hot", lambda i: F.one_hot(i, 6), ROWS),
@@ -60,6 +75,9 @@ CASES = [
         "grid_sample_constant", lambda x: (*_sampled(x, GRID), F.grid_sample(x, GRID, "nearest", "zeros", True)), IMAGE
     ),
     Case("grid_sample", _sampled, IMAGE, GRID, min_db=20),
+    Case("grid_sample_3d", _sampled_volume, randn(1, 2, 3, 3, 4), between(-1, 1, 1, 2, 2, 3, 3), min_db=20),
+    Case("grid_sample_bicubic", _sampled_by_cubics, IMAGE),
+    Case("searchsorted", torch.searchsorted, integers(0, 9, 2, 6).sort()[0], integers(0, 9, 2, 3)),
     Case("affine_grid", lambda theta: F.affine_grid(theta, (2, 1, 4, 5), align_corners=False), randn(2, 2, 3)),
     Case("max_unpool", _unpooled, torch.randperm(48).view(1, 2, 4, 6) / 8),
     Case("bucketize", lambda x: torch.bucketize(x, tensor([-1.5, 0.5, 2.5])), torch.arange(-4.0, 5.0)),

@@ -19,6 +19,12 @@ def _with_closed_rows(q, k, mask):
     return [F.scaled_dot_product_attention(q, k, k, m) for m in (mask, CLOSED, torch.where(CLOSED, 0.0, -torch.inf))]
 
 
+def _core_forms(x):
+    """What other operators are in a program that has been through run_decompositions."""
+    normal = torch.ops.aten._native_batch_norm_legit(x, None, None, torch.ones(4), torch.ones(4), False, 0.1, 1e-5)[0]
+    return normal, torch.ops.aten._safe_softmax(x, 1), torch.ops.aten._unsafe_index(x, [None, torch.tensor([2, 0])])
+
+
 CASES = [
     Case("linear", nn.Linear(8, 3), X),
     Case("linear_vector", nn.Linear(8, 3, bias=False), randn(8)),
@@ -26,6 +32,7 @@ CASES = [
     Case("linear_float16", nn.Linear(8, 3).half(), X.half()),
     Case("bilinear_layer", nn.Bilinear(8, 8, 3), X, Y),
     Case("matmul", lambda x, y: (x @ y.mT, x @ y[0].T, x[0] @ y[0, 0], x[0, 0] @ y[0, 0], MATRIX @ x), X, Y),
+    Case("mm", lambda x, y: (x.mm(y.T), x.mv(y[0]), x[0].dot(y[0])), X[0], Y[0]),
     Case("matmul_broadcast", torch.matmul, randn(2, 1, 3, 4), randn(3, 4, 2)),
     Case("matmul_of_integers", torch.matmul, integers(-9, 9, 3, 4), integers(-9, 9, 4, 2)),
     Case("addmm", lambda c, x, y: (c.addmm(x[0], y[0].T, beta=2), c.baddbmm(x, y.mT), c.addbmm(x, y.mT)), MATRIX, X, Y),
@@ -55,6 +62,8 @@ CASES = [
     Case("lstm_cell", nn.LSTMCell(8, 6), X[0]),
     Case("gru_cell", nn.GRUCell(8, 6), X[0]),
     Case("rnn_cell", nn.RNNCell(8, 6), X[0]),
+    Case("rnn_relu_cell", nn.RNNCell(8, 6, nonlinearity="relu"), X[0]),
+    Case("core_forms", _core_forms, IMAGE),
     Case("distances", lambda x, y: (F.cosine_similarity(x, y, -1), F.pairwise_distance(x, y)), X, Y),
     Case("cdist", lambda x, y: (torch.cdist(x, y), torch.cdist(x, y, 1), F.pdist(x[0])), X, Y),
     Case("losses", lambda x, y: (F.mse_loss(x, y), F.l1_loss(x, y), F.smooth_l1_loss(x, y)), X, Y),

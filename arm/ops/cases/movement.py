@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from arm.ops.cases.case import Case, bools, integers
 
+aten = torch.ops.aten
 torch.manual_seed(0)
 X, IMAGE, VOLUME = randn(2, 4, 6), randn(1, 4, 6, 6), randn(1, 2, 4, 5, 4)
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -25,7 +26,7 @@ def _diagonals(x, y):
 
 CASES = [
     Case("views", lambda x: (x.view(8, 6), x.flatten(), x.unsqueeze(1), x.unflatten(2, (2, 3)), x[:1].squeeze()), X),
-    Case("identity", lambda x: (x, x.clone(), x.detach(), x.float(), x.contiguous()), X),
+    Case("identity", lambda x: (x, x.clone(), x.detach(), x.float(), x.contiguous(), aten.alias(x)), X),
     Case("permute", lambda x: (x.permute(0, 2, 3, 1), x.mT, x.transpose(0, 2), x.movedim(1, 2)), randn(2, 3, 4, 5)),
     Case("permute_rank_7", lambda x: x.permute(6, 4, 2, 0, 5, 3, 1), randn(2, 2, 3, 2, 2, 2, 2)),
     Case("permute_long_axis", lambda x: x.T, randn(65540, 2)),
@@ -50,6 +51,8 @@ CASES = [
     Case("col2im", nn.Fold((5, 6), 3, padding=1, stride=2), randn(1, 18, 9)),
     Case("triangles", lambda x: (x.tril(), x.triu(1), x.tril(-2)), X),
     Case("diagonals", _diagonals, X, randn(2, 4)),
+    Case("strided_write", lambda x, y: x.as_strided_scatter(y, (2, 4), (9, 2), 3), X, randn(2, 4)),
+    Case("empty_operands", lambda x: (x[:, :0].sum(1) + x[:, 0], x[0] + x[0, :, :0] @ x[1, :0]), X),
     Case("writes_through_views", _written, X, randn(2, 4, 6)),
     Case("constants", lambda x: (x + torch.eye(4, 6) + torch.linspace(0, 1, 6), torch.ones_like(x)), X),
     Case("channels_last", lambda x: x.relu() + 1, IMAGE.contiguous(memory_format=torch.channels_last)),

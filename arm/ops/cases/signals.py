@@ -40,6 +40,7 @@ CASES = [
     Case("rfft", lambda x: (view_as_real(fft.rfft(x)), fft.rfft(x, 16, norm="ortho").abs()), X),
     Case("fft_2d", lambda x: (view_as_real(fft.fft2(x)), view_as_real(fft.rfft2(x))), X),
     Case("inverse_fft", lambda x: (fft.irfft(view_as_complex(x)), fft.ifft(view_as_complex(x)).real), PAIRS),
+    Case("inverse_fft_of_reals", lambda x: (fft.irfft(x), fft.hfft(x)), X),
     Case("fft_filter", lambda x: fft.irfft2(fft.rfft2(x) * torch.linspace(1, 0, 7), x.shape), X),
     Case("stft", lambda x: (_spectrum(x).abs() ** 2, view_as_real(_spectrum(x))), WAVE),
     Case("istft", lambda x: torch.istft(_spectrum(x) * 0.5, 16, 8, window=WINDOW), WAVE),

@@ -58,6 +58,12 @@ CASES = [
     Case(
         "bicubic", _resized({"size": 12, "mode": "bicubic"}, {"size": 4, "mode": "bilinear", "antialias": True}), IMAGE
     ),
-    Case("resize_1d", _resized({"scale_factor": 2}, {"size": 20, "mode": "linear"}), LINE),
+    Case("bicubic_antialiased", _resized({"size": 5, "mode": "bicubic", "antialias": True}), IMAGE),
+    Case(
+        "resize_1d",
+        _resized({"scale_factor": 2}, {"size": 9, "mode": "nearest-exact"}, {"size": 20, "mode": "linear"}),
+        LINE,
+    ),
+    Case("nearest_exact_3d", _resized({"size": 4, "mode": "nearest-exact"}), VOLUME),
     Case("resize_3d", _resized({"scale_factor": 2}, {"size": (3, 8, 8), "mode": "trilinear"}), VOLUME),
 ]
