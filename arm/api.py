@@ -229,13 +229,32 @@ def _verify(result: Result, data: str, progress: Callable[..., None]) -> None:
     def calls() -> Iterator[tuple[Sample, list[torch.Tensor]]]:
         for done, sample in enumerate(islice(result.samples.labelled(), count)):
             progress("checking", done, count)
-            yield sample, executor.run(encode_inputs(result.program, sample.inputs))
+            inputs = encode_inputs(result.program, sample.inputs)
+            outputs = executor.run(inputs)
+            if not done and result.options.target.is_u55_like:
+                _check_command_streams(result, inputs, outputs)
+            yield sample, outputs
 
     result.compare(data, calls())
     if shortfall := result.shortfall():
         result.report["warnings"].append(shortfall)
         if result.options.min_sqnr is not None:
             result.failure = shortfall
+
+
+def _check_command_streams(result: Result, inputs: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
+    """Vela has faults that leave no sign, so the first call also runs what it wrote."""
+    from arm.engines.job import Job
+    from arm.engines.table import ENGINES
+
+    job, simulator = Job(result.pte, result.program, [inputs], result.options.target), ENGINES["simulator"]
+    if simulator.refusal(job) is None:
+        for got, wanted in zip(simulator.run(job).outputs[0], expected, strict=True):
+            if not torch.equal(got.nan_to_num(), wanted.nan_to_num()):
+                raise CheckError(
+                    "Vela's command stream does not compute what its TOSA graph does, so no file was written. Please"
+                    " report the model. Another --precision may avoid the fault, and --no_verify skips this check."
+                )
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:

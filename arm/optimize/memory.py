@@ -167,9 +167,9 @@ def with_free_savings(graph: Graph, target: Target, estimate: Callable[[Graph], 
     budget = best.work * _FREE_SHARE
     while best.peak > 2 * _WORTHWHILE_BYTES:
         saving = max(_WORTHWHILE_BYTES, best.peak // 10)
-        found = [t for t in _tilings(best, target, (2, 4), best.work + budget) if t.peak <= best.peak - saving]
-        # RAM counts in steps of a tenth, so that of two that save about the same, the one with less work comes first.
-        for tiling in sorted(found, key=lambda t: (10 * t.peak // best.peak, t.work))[:_MOST_ESTIMATES]:
+        found = [t for t in _tilings(best, target, (2, 4, 8), best.work + budget) if t.peak <= best.peak - saving]
+        # RAM counts in steps of 5%, so that of two that save about the same, the one with less work comes first.
+        for tiling in sorted(found, key=lambda t: (20 * t.peak // best.peak, t.work))[:_MOST_ESTIMATES]:
             before, after = (estimate(_stretch(each.graph, tiling.origins)) for each in (best, tiling))
             added = (after.cycles or 0) - (before.cycles or 0)
             if added <= budget and after.scratch_bytes <= before.scratch_bytes - saving / 2:

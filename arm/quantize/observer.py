@@ -46,10 +46,10 @@ class Observer:
         floor = _MASK_BELOW if self.may_be_masked else -math.inf
         if not (floor < low and high < math.inf):
             self.is_masked |= self.may_be_masked and bool((x <= floor).any())
-            return self.add_finite(x[(x > floor) & (x < math.inf)])
+            return self._add_finite(x[(x > floor) & (x < math.inf)])
         self._count(x, low, high)
 
-    def add_finite(self, x: Tensor) -> None:
+    def _add_finite(self, x: Tensor) -> None:
         if x.numel():
             self._count(x, x.min().item(), x.max().item())
 

@@ -51,8 +51,8 @@ def scalar_of(value: Value) -> float | None:
     """The one number that fills a constant."""
     if value.data is None or not value.numel:
         return None
-    first = value.data.reshape(-1)[0]
-    return first.item() if value.numel == 1 or bool((value.data == first).all()) else None
+    first, last = (value.data[(end,) * value.rank] for end in (0, -1))
+    return first.item() if value.numel == 1 or bool(first == last and (value.data == first).all()) else None
 
 
 class Builder:

@@ -1,0 +1,142 @@
+"""Whole models: the cases that users have reported, and the zoo's cycles and RAM, which are exact."""
+
+import json
+import runpy
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+import arm
+from arm.backends import dispatch
+from arm.engines.host import delegates
+from arm.errors import CheckError
+
+MODELS = Path(__file__).parent / "models"
+TARGETS = ("ethos-u55-128", "ethos-u85-256")
+CASES = sorted(path.stem for path in (MODELS / "cases").glob("*.py"))
+ZOO = json.loads((MODELS / "zoo_figures.json").read_text())
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def shuffled(example, seed):
+    generator = torch.Generator().manual_seed(seed)
+    draws = (x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape) for x in example)
+    return tuple(torch.empty_like(x).copy_(draw) for x, draw in zip(example, draws))
+
+
+@cache
+def loaded(path):
+    names = runpy.run_path(str(MODELS / f"{path}.py"))
+    return names["ModelUnderTest"], names["ModelInputs"]
+
+
+def build(path, target, samples=16, **options):
+    model, example = loaded(path)
+    data = [shuffled(example, seed) for seed in range(samples + 2)]
+    return arm.compile(model, example, target, calibration_data=data[2:], test_data=data[:2], **options)
+
+
+@cache
+def case(name, target):
+    return build(f"cases/{name}", target)
+
+
+def cpu_ops(result):
+    return [entry["op"] for entry in result.report["cpu_ops"]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_is_one_delegate_and_right(name, target):
+    result = case(name, target)
+    assert result.report["delegates"] == 1 and result.report["sqnr_db"] > 20
+    lookup = "aten.embedding.default" if "u55" in target else "aten._to_copy.default"
+    assert cpu_ops(result) == ([lookup] if name == "embedding_int64_tokens" else [])
+
+
+def test_the_cases_are_all_here():
+    assert len(CASES) == 23
+
+
+def test_boxes_and_scores_get_a_warning():
+    assert any("share one scale" in text for text in case("boxes_and_scores_concat", TARGETS[0]).report["warnings"])
+
+
+def test_a_channels_last_image_is_read_as_it_lies():
+    result = case("channels_last_image", TARGETS[0])
+    (made,) = delegates(result.compiled.program)
+    assert result.report["inputs"][0]["dim_order"] == [0, 2, 3, 1]
+    assert not [node for node in made.graph.nodes if node.op == "transpose"]
+
+
+def test_a_stem_compiles_with_16_bit_activations():
+    narrow, wide = (
+        case("inplace_relu_stem", TARGETS[0]),
+        build("cases/inplace_relu_stem", TARGETS[0], precision="a16w8"),
+    )
+    assert not cpu_ops(wide) and wide.report["sqnr_db"] > narrow.report["sqnr_db"] + 3
+
+
+def test_a_linear_layer_compiles_without_delegation():
+    report = build("cases/linear_on_rank3_input", TARGETS[0], delegate=False).report
+    assert report["delegates"] == 0 and report["sqnr_db"] > 30
+
+
+def test_a_single_row_costs_one_fetch_of_the_weights():
+    assert case("single_row_linear", TARGETS[0]).report["cycles"] < 1.05 * 384 * 192
+
+
+def test_the_stock_transformer_layer_compiles_for_cortex_m():
+    result = build("cases/stock_transformer_layer", "cortex-m55")
+    assert not cpu_ops(result) and result.report["sqnr_db"] > 25
+
+
+def test_a_sum_has_int8_ends_with_their_scales():
+    report = build("cases/two_input_add", TARGETS[0], io="int8").report
+    assert [(end["dtype"], round(end["scale"] * 255)) for end in report["inputs"]] == [("int8", 1), ("int8", 4)]
+    assert report["outputs"][0]["dtype"] == "int8" and report["sqnr_db"] > 40
+
+
+def test_a_camera_frame_needs_no_float_work_on_the_cpu():
+    program = build("cases/uint8_camera_frame", TARGETS[0], io="int8").compiled.program
+    assert [node.op for node in program.graph.nodes] == ["delegate"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_oversized_activations_fit_the_limit(target):
+    free = case("oversized_activations", target).report
+    fitted = build("cases/oversized_activations", target, samples=2, io="int8", sram_limit=640 << 10).report
+    assert fitted["ram_bytes"] <= 640 << 10 < free["ram_bytes"] and fitted["sqnr_db"] > 30
+    assert fitted["cycles"] < 2 * free["cycles"]
+
+
+def test_a_limit_that_cannot_be_met_names_the_tensors():
+    with pytest.raises(CheckError, match=r"(?s)over the limit of 100,000.*peak.*oversized_activations\.py:\d+"):
+        build("cases/oversized_activations", TARGETS[0], samples=2, sram_limit=100_000)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ZOO)
+def test_a_zoo_model_keeps_its_cycles_and_ram(name, target):
+    report = build(f"zoo/{name}", target, samples=2).report
+    assert report["delegates"] == 1 and report["sqnr_db"] > 22
+    assert len(report["cpu_ops"]) == (name == "llama")
+    assert [report["cycles"], report["ram_bytes"]] == pytest.approx(ZOO[name][target], rel=0.02)
+
+
+def test_a_command_stream_that_differs_from_its_graph_fails_the_compile(monkeypatch):
+    serialize = dispatch.serialize_with_nodes
+
+    def with_other_weights(graph, *rest):
+        weights = next(node.inputs[1].data for node in graph.nodes if node.op == "conv2d")
+        with torch.inference_mode():
+            weights.neg_()
+            serialized = serialize(graph, *rest)
+            weights.neg_()
+        return serialized
+
+    monkeypatch.setattr(dispatch, "serialize_with_nodes", with_other_weights)
+    with pytest.raises(CheckError, match="command stream does not compute"):
+        build("cases/linear_on_rank3_input", TARGETS[0])
