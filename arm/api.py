@@ -182,7 +182,7 @@ def build(model: Model, request: Request, progress: Callable[..., None] = lambda
 
     compiled = compile_program(exported, options, calibration, progress=progress)
     pte = write_pte(compiled.program, options).data
-    report = program_facts(compiled.program, pte) | {
+    report: Report = program_facts(compiled.program, pte) | {
         "model": model.name,
         "target": options.target.name,
         "precision": _precision(compiled.program, options),

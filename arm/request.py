@@ -32,7 +32,8 @@ def resolve_options(target_name: str, **settings: Any) -> Options:
     """Options with what the target implies filled in. Raises InputError for those that contradict each other."""
     target = parse_target(target_name)
     _check_choices(settings)
-    options = Options(target, **({"quantize": target.integers} | settings))
+    settings.setdefault("quantize", target.integers)
+    options = Options(target, **settings)
     if options.intermediates:
         options = replace(options, intermediates=Path(options.intermediates))
     if target.family is Family.CORTEX_M:

@@ -64,7 +64,7 @@ def read_tensors(path: Path) -> Any:
     check_file(path, MAX_DATA_BYTES)
     with _reading(path):
         if path.suffix.lower() == ".npy":
-            return _npy(path, partial(path.open, "rb"))
+            return _npy(path, lambda: path.open("rb"))
         if path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive:
                 names = [name for name in archive.namelist() if name.endswith(".npy")]

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -138,7 +138,7 @@ def blame(error: BaseException) -> str:
     return f"  {own[-1].filename}:{own[-1].lineno}: {own[-1].line}\n{cause}" if own else cause
 
 
-def _can_change(value: Any) -> bool:
+def _can_change(value: Any) -> TypeGuard[torch.Tensor]:
     return isinstance(value, torch.Tensor) and not value.is_inference()
 
 

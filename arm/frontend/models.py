@@ -157,7 +157,8 @@ def _built_in(name: str) -> tuple[torch.nn.Module, Any]:
 
 def _import_root(path: Path) -> tuple[Path, str]:
     """The folder that holds the file's outermost package, and the package's dotted name."""
-    folder, parts = Path(os.path.abspath(path)).parent, []
+    folder = Path(os.path.abspath(path)).parent
+    parts: list[str] = []
     while (folder / "__init__.py").is_file() and folder.name.isidentifier():
         folder, parts = folder.parent, [folder.name, *parts]
     return folder, ".".join(parts)

@@ -225,7 +225,8 @@ class Recorder(TorchDispatchMode):
                 op, (args, kwargs) = tracked.view
                 if op not in _WRITE_BACK:
                     raise self.refusal(f"writing to a view made by {op} is not supported: call .clone() on it first")
-                tracked, new = tracked.parent, _WRITE_BACK[op](tracked.parent.tensor, new, *args, **kwargs)
+                tracked = tracked.parent
+                new = _WRITE_BACK[op](tracked.tensor, new, *args, **kwargs)
             value = self.read(new)
         with _disable_current_modes():
             for constant in tracked.memory.constants:

@@ -22,7 +22,8 @@ import torch
 
 Shape = tuple[int, ...]
 INT48 = torch.int64  # TOSA has no int64, so in a TOSA graph that type is the 48-bit accumulator.
-INT4 = torch.int4  # For constant weights only. Their data is an int8 tensor.
+# For constant weights only. Their data is an int8 tensor.
+INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)

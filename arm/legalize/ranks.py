@@ -29,7 +29,8 @@ def _resized(b: Emitter, node: Node, x: Value, shape: Sequence[int]) -> Value:
         if node.op == "slice":
             x = b.slice(x, 1, node.attrs["start"][axis], node.attrs["start"][axis] + size)
         elif node.op == "pad":
-            x = b.pad_axis(x, 1, *node.attrs["padding"][axis], node.attrs["value"])
+            before, after = node.attrs["padding"][axis]
+            x = b.pad_axis(x, 1, before, after, node.attrs["value"])
         else:
             x = b.tile(x, (1, size // shape[axis], 1))
         shape = with_axis(shape, axis, size)

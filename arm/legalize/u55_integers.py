@@ -56,7 +56,8 @@ def bitwise(b: Emitter, node: Node, x: Value, y: Value) -> Value:
     if node.op == "bitwise_and" and 0 < mask < 1 << 30 and not mask & (mask + 1) and x.shape == b.node.output.shape:
         return b.cast(low_bits(b, x, mask.bit_length()), dtype)
     first, second = torch.arange(256) // 16, torch.arange(256) % 16
-    table, digits = getattr(torch, node.op)(first, second).to(torch.int8), []
+    table = getattr(torch, node.op)(first, second).to(torch.int8)
+    digits: list[Value] = []
     for _ in range(2 * dtype.itemsize):
         high_x, high_y = _floored(b, x, 4), _floored(b, y, 4)
         index = b.add(b.mul(b.sub(x, b.mul(high_x, 16)), 16), b.sub(y, b.mul(high_y, 16)))

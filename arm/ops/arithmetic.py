@@ -19,8 +19,8 @@ def promoted(b: Lowering, *terms: Term, dtype: torch.dtype | None = None) -> lis
 
 
 def _common_dtype(b: Lowering, x: Term, y: Term) -> torch.dtype:
-    stand_ins = (torch.empty((1,) * min(t.rank, 1), dtype=t.dtype) if isinstance(t, Value) else t for t in (x, y))
-    dtype = b.inner_dtype(torch.result_type(*stand_ins))
+    first, second = (torch.empty((1,) * min(t.rank, 1), dtype=t.dtype) if isinstance(t, Value) else t for t in (x, y))
+    dtype = b.inner_dtype(torch.result_type(first, second))
     return dtype if dtype.is_floating_point else torch.int32
 
 

@@ -10,7 +10,6 @@ from arm.ops.linear import matmul, swap_last
 from arm.ops.normalization import softmax
 from arm.ops.rules import Lowering, aten, rule
 
-
 _MIN_SCORES_APART = 1024
 _MAX_HEADS_APART = 32
 

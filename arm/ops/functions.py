@@ -51,7 +51,9 @@ def _whole_power(b: Lowering, x: Value, exponent: int) -> Value:
     return b.mul(even, x) if exponent % 2 else even
 
 
-rule(aten.square.default)(lambda b, x: power(b, x, 2))
+@rule(aten.square.default)
+def squared(b: Lowering, x: Value) -> Value:
+    return power(b, x, 2)
 
 
 @rule(aten.pow.Tensor_Scalar, aten.pow.Scalar, aten.pow.Tensor_Tensor, table=True)

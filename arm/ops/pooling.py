@@ -59,7 +59,7 @@ def _blocks(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> 
 def _max_of_plane(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
     if not b.target.is_ethos_u:
         return b.pool("max_pool2d", x, kernel, stride, pad)
-    counts = [Window(stride, pad, (1, 1)).count(x, axis, kernel[axis - 1]) for axis in (1, 2)]
+    counts = [Window(stride, pad, (1, 1)).positions(x, axis, kernel[axis - 1]) for axis in (1, 2)]
     steps = [
         s if n == 1 else max(t for t in range(1, MAX_NPU_STRIDE + 1) if s % t == 0) for s, n in zip(stride, counts)
     ]
@@ -95,7 +95,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
             return _max_of_taps(b, x, taps)
         if max(dilation) > 1 or not x.dtype.is_floating_point:
             for axis, each in enumerate(taps, -rank):
-                columns = (take(b, *promoted(b, x), axis, column) for column in each.T)
+                columns = (take(b, promoted(b, x)[0], axis, column) for column in each.T)
                 x = reduce(partial(b.elementwise, "maximum"), columns)
             return x
         if blocks := _blocks(b, x, kernel, stride, pad):
@@ -129,9 +129,9 @@ def _avg_pool(rank: int) -> Callable[..., Value]:
 
         def average(v: Value, axes: slice) -> Value:
             """As a convolution: unlike TOSA's pooling, it can choose its output's scale, and it pads with zeros."""
-            size, *window = _part(axes, kernel, stride, pad)
+            size, steps, edges = _part(axes, kernel, stride, pad)
             weight = b.constant(torch.full((v.shape[3], *size, 1), 1 / math.prod(size)), v.dtype)
-            return grouped_conv2d(b, v, weight, torch.zeros(v.shape[3]), v.shape[3], Window(*window, (1, 1)))
+            return grouped_conv2d(b, v, weight, torch.zeros(v.shape[3]), v.shape[3], Window(steps, edges, (1, 1)))
 
         y = over_planes(b, x, rank, average)
         ones, pool = torch.ones(1, 1, *x.shape[-rank:]), getattr(F, f"avg_pool{rank}d")

@@ -15,10 +15,10 @@ _OPS = torch.ops.quantized_decomposed
 def _quant(b: Lowering, scale: Value | float, zero_point: Value | int, dtype: torch.dtype) -> Quant:
     if not b.quantized or dtype not in (torch.int8, torch.uint8, torch.int16):
         raise Unsupported(f"the target has no activations quantized to {dtype}")
-    scale, zero_point = (data_of(x, "scale").item() if isinstance(x, Value) else x for x in (scale, zero_point))
-    if dtype == torch.int16 and zero_point:
+    step, zero = (data_of(x, "scale").item() if isinstance(x, Value) else x for x in (scale, zero_point))
+    if dtype == torch.int16 and zero:
         raise Unsupported("16-bit activations must be symmetric")
-    return Quant(float(scale), int(zero_point))
+    return Quant(float(step), int(zero))
 
 
 @rule(_OPS.quantize_per_tensor.default, _OPS.quantize_per_tensor.tensor)

@@ -20,12 +20,12 @@ def axes_of(x: Value, dims: Dims) -> list[int]:
 
 @rule(aten.sum.dim_IntList, aten.sum.default)
 def sum_(b: Lowering, x: Value, dims: Dims | torch.dtype = None, *_: Any) -> Value:
-    return b.sum(*promoted(b, x), axes_of(x, None if isinstance(dims, torch.dtype) else dims))
+    return b.sum(promoted(b, x)[0], axes_of(x, None if isinstance(dims, torch.dtype) else dims))
 
 
 @rule(aten.mean.dim, aten.mean.default)
 def mean(b: Lowering, x: Value, dims: Dims | torch.dtype = None, *_: Any) -> Value:
-    return b.mean(*promoted(b, x), axes_of(x, None if isinstance(dims, torch.dtype) else dims))
+    return b.mean(promoted(b, x)[0], axes_of(x, None if isinstance(dims, torch.dtype) else dims))
 
 
 @rule(aten.var.correction)

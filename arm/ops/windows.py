@@ -28,7 +28,7 @@ class Window(NamedTuple):
         pad = [0 if at // 2 == axis - 1 else amount for at, amount in enumerate(self.pad)]
         return Window(with_axis(self.stride, axis - 1, 1), pad, with_axis(self.dilation, axis - 1, 1))
 
-    def count(self, x: Value, axis: int, taps: int) -> int:
+    def positions(self, x: Value, axis: int, taps: int) -> int:
         room = x.shape[axis] + sum(self.pad[2 * axis - 2 : 2 * axis]) - (taps - 1) * self.dilation[axis - 1]
         return -(-room // self.stride[axis - 1])
 
@@ -38,7 +38,7 @@ def taps_as_channels(
 ) -> tuple[Value, Value, Window]:
     """The same convolution with a kernel of 1 along an axis."""
     taps, step, gap = weight.shape[axis], window.stride[axis - 1], window.dilation[axis - 1]
-    reach = (window.count(x, axis, taps) - 1) * step + 1
+    reach = (window.positions(x, axis, taps) - 1) * step + 1
     x = b.pad_axis(x, axis, *window.pad[2 * axis - 2 : 2 * axis])
     planes = [b.slice(x, axis, tap * gap, tap * gap + reach, step) for tap in range(taps)]
     pixels = planes[0].shape[:-1]
@@ -59,7 +59,7 @@ def _as_product(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int,
 def _undilated(b: Lowering, x: Value, weight: Tensor, bias: Tensor, groups: int, window: Window) -> Value:
     """Every d-th row is every row of an image that is d times as wide, and a reshape costs nothing."""
     (batch, height, width, channels), (outputs, rows, columns, inputs) = x.shape, weight.shape
-    counts = [window.count(x, axis, weight.shape[axis]) for axis in (1, 2)]
+    counts = [window.positions(x, axis, weight.shape[axis]) for axis in (1, 2)]
 
     def again(x: Value, weight: Tensor, window: Window, groups: int = groups, bias: Tensor = bias) -> Value:
         return grouped_conv2d(b, x, b.constant(weight), bias, groups, window)
@@ -100,24 +100,25 @@ def _dense(weight: Tensor, groups: int) -> Tensor:
 def grouped_conv2d(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
     """Weights are OHWI."""
     outputs, height, width, inputs = weight.shape
-    if weight.data is None or not x.dtype.is_floating_point:
+    data = weight.data
+    if data is None or not x.dtype.is_floating_point:
         return _as_product(b, x, weight, bias, groups, window)
     window = window._replace(dilation=[gap if taps > 1 else 1 for gap, taps in zip(window.dilation, (height, width))])
     if b.target.is_ethos_u and max(window.dilation) > _MAX_NPU_DILATION:
-        return _undilated(b, x, weight.data, bias, groups, window)
+        return _undilated(b, x, data, bias, groups, window)
     leaps = b.target.is_ethos_u and any(
-        step > MAX_NPU_STRIDE and window.count(x, axis, weight.shape[axis]) > 1
+        step > MAX_NPU_STRIDE and window.positions(x, axis, weight.shape[axis]) > 1
         for axis, step in enumerate(window.stride, 1)
     )
     if leaps and max(window.dilation) > 1:
         x, weight, window = taps_as_channels(b, x, weight, groups, window, 1 if window.dilation[0] > 1 else 2)
         return grouped_conv2d(b, x, weight, bias, groups, window)
     if groups > 1 and inputs == 1 and not leaps:  # A dense kernel can shed its stride, by taking blocks as channels.
-        by_channel = weight.data.reshape(groups, outputs // groups, height, width).permute(2, 3, 0, 1)
+        by_channel = data.reshape(groups, outputs // groups, height, width).permute(2, 3, 0, 1)
         return b.conv2d(x, by_channel, bias, *window, depthwise=True)
     separate = math.gcd(groups, max(1, groups * inputs // _MIN_SEPARATE_GROUP))
     share, parts = x.shape[3] // separate, []
-    for i, (w, offsets) in enumerate(zip(weight.data.chunk(separate), bias.chunk(separate))):
+    for i, (w, offsets) in enumerate(zip(data.chunk(separate), bias.chunk(separate))):
         dense = w if separate == groups else _dense(w, groups // separate)
         parts.append(b.conv2d(b.slice(x, 3, i * share, (i + 1) * share), dense, offsets, *window))
     return b.concat(parts, 3)

@@ -1,6 +1,6 @@
 """Folds constant scales, offsets and padding into the convolutions beside them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -88,7 +88,7 @@ def _peeled(b: Builder, value: Value) -> Affine | None:
             for factor in inner[1:]
         ]
         return Affine(b.copy(move, [inner.source])[0], *factors)
-    return value.node and as_affine(value.node.op, value.node.inputs)
+    return as_affine(value.node.op, value.node.inputs) if value.node else None
 
 
 def fold_inputs(graph: Graph, b: Builder) -> Graph:
@@ -118,7 +118,7 @@ def fold_inputs(graph: Graph, b: Builder) -> Graph:
             total = tuple(a + b for a, b in zip(pad, sum(padding.attrs["padding"][1:3], ())))
             kernel = weight.shape[1:3] if node.op == "conv2d" else weight.shape[:2]
             if all(amount < kernel[i // 2] for i, amount in enumerate(total)):
-                attrs = node.attrs | {"pad": total}
+                attrs: dict[str, Any] = node.attrs | {"pad": total}
                 return b.emit(node.op, padding.inputs[0], *inputs[1:], shape=node.output.shape, **attrs)
         while node.op == "conv2d" and is_spent(node.inputs[0]) and (affine := _peeled(b, x)):
             factors = _by_channel(affine)

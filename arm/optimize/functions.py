@@ -1,6 +1,7 @@
 """Makes one function, and so one table, of each stretch of elementwise operators that depends on one tensor."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,13 +61,16 @@ def fuse_functions(graph: Graph, b: Builder) -> Graph:
             exposed.update(node.inputs)
 
     position = {node: index for index, node in enumerate(graph.nodes)}
-    roots, new, owed = {}, {}, {}
+    roots = {}
+    new: dict[Value, Value] = {}
+    owed: dict[Value, tuple[Node, ...]] = {}
 
     def value_of(old: Value) -> Value:
         if old in owed and old not in new:
             nodes = owed[old]
             if old.dtype == torch.float32 and _needs_table(nodes):
-                source, hints = value_of(roots[old]), {"wide": True} if nodes[0].attrs.get("wide") else {}
+                source = value_of(roots[old])
+                hints: dict[str, Any] = {"wide": True} if nodes[0].attrs.get("wide") else {}
                 b.origin = nodes[-1].origin
                 new[old] = b.emit("function", source, fn=Composition(roots[old], nodes), **hints)
             else:

@@ -23,7 +23,7 @@ def passes(target: Target, quantized: bool, measure: Measure) -> list[Pass]:
     folding = [add_masks, choose_layouts, fold_outputs, fold_inputs, affine_to_depthwise, fold_outputs]
     if not target.is_ethos_u:
         return [*folding, fuse_functions, split_convolutions, lower_sums]
-    shaping = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
+    shaping: list[Pass] = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
     moving = [split_convolutions, plan_transposes, split_convolutions, halve_maxima]
     return [shrink_strides, *folding, fuse_functions, *shaping, *moving, lower_sums]
 

@@ -125,7 +125,8 @@ def plan_transposes(graph: Graph, b: Builder) -> Graph:
         if fuses and (perms := _on_own_axes(sizes, goal, source.shape)):
             return b.reshape(b.transpose(new[source], perms), node.output.shape)
 
-        free = {order: how for order, *how in _free_starts(sizes, source.shape)} if chain else {}
+        starts = _free_starts(sizes, source.shape) if chain else ()
+        free = {order: (channels, axis) for order, channels, axis in starts}
         unchanged = tuple(range(len(sizes)))
         order, swaps = _plan(sizes, dict.fromkeys(free, 1.0) | {unchanged: 0.0}, goal)
         if chain and order != unchanged:

@@ -16,15 +16,20 @@ from arm.pte.kernels import has_cpu_kernel
 from arm.rewrite.evaluate import call_arguments, run
 from arm.target import TARGETS
 
+
+def _names_its_dims(x: Tensor | Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> bool:
+    return len(dims) == len(shifts)
+
+
 # What the stock kernels take, where that is less than PyTorch does. An operand may be a Tensor or a Value.
 _LIMITS: dict[OpOverload, Callable[..., bool]] = {
     aten.convolution.default: lambda x, *_: len(x.shape) <= 4,
-    aten.roll.default: lambda x, shifts, dims=(): len(dims) == len(shifts),
+    aten.roll.default: _names_its_dims,
     aten.constant_pad_nd.default: lambda x, pad, *_: min(pad, default=0) >= 0,
     aten.narrow.default: lambda *_: False,  # It aborts on a negative dimension, which a slice takes.
     # With integers, these give the sign that C does.
-    aten.remainder.Tensor: lambda x, y: x.dtype.is_floating_point,
-    aten.remainder.Scalar: lambda x, y: x.dtype.is_floating_point,
+    aten.remainder.Tensor: lambda x, *_: x.dtype.is_floating_point,
+    aten.remainder.Scalar: lambda x, *_: x.dtype.is_floating_point,
 }
 
 

@@ -44,7 +44,8 @@ def _is_edge_cast(node: Node) -> bool:
 
 def place(graph: Graph, target: Target, spare: Target | None) -> tuple[dict[Node, Target], dict[Origin, str]]:
     """The target of each delegated node, and the operators that neither `target` nor the `spare` one can take."""
-    places, refused = {}, {}
+    places: dict[Node, Target] = {}
+    refused: dict[Origin, str] = {}
     for node in graph.nodes:
         if node.op not in CPU_OPS:
             reason = refusal(node, target)

@@ -57,7 +57,8 @@ def traced(function: Any, *inputs: torch.Tensor) -> Program:
 
 
 def _imported(module: torch.fx.GraphModule) -> Graph:
-    graph, known = Graph([], [], []), {}
+    graph = Graph([], [], [])
+    known: dict[torch.fx.Node, Any] = {}
     for node in module.graph.nodes:
         args, kwargs = torch.fx.map_arg((node.args, dict(node.kwargs)), known.__getitem__)
         examples = [leaf for leaf in tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]

@@ -133,9 +133,11 @@ class _Lowerer:
             if node.op in family:
                 return method(node)
         if node.op in ("add", "sub"):
-            return self.b.sum_of(node.op, *self.alike(node), to=self.formats[node.output])
+            x, y = self.alike(node)
+            return self.b.sum_of(node.op, x, y, to=self.formats[node.output])
         if node.op == "mul":
-            return self.b.product(*self.alike(node), to=self.formats[node.output])
+            x, y = self.alike(node)
+            return self.b.product(x, y, to=self.formats[node.output])
         if node.op not in ("function", "matmul", "reduce_sum", "argmax", "cast", "to_integer", "from_integer"):
             raise Unsupported(f"{node.op} has no integer form")
         return getattr(self, node.op)(node)
@@ -153,8 +155,8 @@ class _Lowerer:
         if node.op in ("max_pool2d", "resize") and not self.target.int16:
             x = self.in_type(source, torch.int8)
         low, high = x.format.range
-        brought_in = {"pad": [node.attrs.get("value")], "clamp": [node.attrs.get("min"), node.attrs.get("max")]}
-        if any(to.range.low <= n <= to.range.high and not low <= n <= high for n in brought_in.get(node.op, [])):
+        brought_in = [node.attrs[key] for key in {"pad": ("value",), "clamp": ("min", "max")}.get(node.op, ())]
+        if any(to.range.low <= n <= to.range.high and not low <= n <= high for n in brought_in):
             x = (
                 self.integers(source, to)
                 if node.op == "pad" or node.attrs["min"] > high or node.attrs["max"] < low
@@ -233,10 +235,9 @@ class _Lowerer:
         )
         steps = (made.steps.T if is_depthwise else made.steps).reshape(weight.shape).contiguous()
         accumulator = INT48 if is_wide else torch.int32
-        constants = Value(weight.shape, INT4 if bits == 4 else torch.int8, data=steps), made.bias.to(accumulator)
-        total = self.like(
-            node, x.value, *map(self.b.constant, constants), dtype=accumulator, input_zp=x.quant.zero_point
-        )
+        kernel = Value(weight.shape, INT4 if bits == 4 else torch.int8, data=steps)
+        offsets = self.b.constant(made.bias.to(accumulator))
+        total = self.like(node, x.value, kernel, offsets, dtype=accumulator, input_zp=x.quant.zero_point)
         bound = (made.steps.abs().sum(1) * x.magnitude + made.bias.abs()).max().item()
         # Past 2**29 the bound is a worst case that no real input comes near.
         return self.b.finish(

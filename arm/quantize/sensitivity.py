@@ -38,9 +38,10 @@ def by_noise_per_cost(
             y for y in run(_differentiable(graph), [x.clone() for x in (*sample, *states)], visit) if y.requires_grad
         ]
         if outputs:
-            total = sum(
+            terms = [
                 (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in outputs
-            )
+            ]
+            total = sum(terms[1:], terms[0])
             slopes = torch.autograd.grad(total, list(probes.values()), allow_unused=True)
             for (value, error), slope in zip(errors.items(), slopes):
                 if value in noise and slope is not None:

@@ -16,7 +16,7 @@ _LAYERS = {aten.convolution.default: (0, 1, 0), aten.mm.default: (0, 1, 1), aten
 
 
 def _is_layer(node: Node) -> bool:
-    places = _LAYERS.get(node.attrs.get("target"))
+    places = _LAYERS.get(node.attrs["target"]) if node.op == "call" else None
     if places is None or node.origin.in_float or not is_real(node.output):
         return False
     return node.inputs[places[0]].data is None and node.inputs[places[1]].data is not None
