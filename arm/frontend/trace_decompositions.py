@@ -146,3 +146,10 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, tra
     if training:
         return NotImplemented
     return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *rest)
+
+
+@expansion(aten.lstm.input)
+def _lstm(*args: Any) -> Any:
+    """Step by step. PyTorch would otherwise choose oneDNN's fused operator, which ExecuTorch lacks."""
+    with torch.backends.mkldnn.flags(enabled=False):
+        return aten.lstm.input(*args)

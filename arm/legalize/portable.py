@@ -37,6 +37,11 @@ def _gather(b: Emitter, node: Node, table: Value, indices: Value) -> Value | Non
     return b.cast(b.gather(b.cast(table, torch.int8), indices), torch.bool) if table.dtype == torch.bool else None
 
 
+def _pad(b: Emitter, node: Node, x: Value) -> Value | None:
+    is_unsigned_as_signed = x.dtype == torch.int8 and node.output.dtype == torch.uint8
+    return b.same(x, value=(int(node.attrs["value"]) + 128) % 256 - 128) if is_unsigned_as_signed else None
+
+
 def _long_padding(b: Emitter, node: Node, x: Value, *rest: Value) -> Value | None:
     """The NPU's registers hold little padding. Vela would fold a PAD back in, so join constants to the input."""
     if max(node.attrs["pad"]) <= _MAX_NPU_PAD or x.dtype.is_floating_point:
@@ -53,9 +58,8 @@ def _clamp(b: Emitter, node: Node, x: Value) -> Value | None:
     if not x.dtype.is_floating_point:
         return None
     largest = torch.finfo(x.dtype).max
-    return b.same(
-        x, **{end: math.copysign(min(abs(node.attrs[end]), largest), node.attrs[end]) for end in ("min", "max")}
-    )
+    low, high = (math.copysign(min(abs(end), largest), end) for end in (node.attrs["min"], node.attrs["max"]))
+    return b.same(x, min=low, max=high)
 
 
 def _clamp16(b: Emitter, node: Node, x: Value) -> Value | None:
@@ -79,6 +83,7 @@ REWRITES: dict[str, Rewrite] = {
     "cast": _cast,
     "clamp": _clamp,
     "gather": _gather,
+    "pad": _pad,
     "select": _select,
     **dict.fromkeys(("identity", "reinterpret", "reshape"), lambda b, node, x: x),
 }

@@ -36,6 +36,8 @@ def test_case(name, target):
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.refused])
 def test_case_on_the_cpu(name):
+    import executorch.kernels.quantized  # noqa: F401  Registers its kernels, once the runtime is loaded.
+
     built = build(CASES[name], "TOSA-1.0+FP", delegate=False)
     program = Runtime.get().load_program(built.pte.data)
     outputs = program.load_method("forward").execute([x.clone() for x in built.case.inputs])
