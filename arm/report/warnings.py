@@ -21,7 +21,7 @@ def about_flags(options: Options) -> Iterator[str]:
     if not options.quantize and not target.floats:
         yield f"Without --quantize the model stays in float, which {target.name} cannot accelerate."
     if not options.delegate and (options.quantize or target.family is not Family.TOSA):
-        yield f"Without --delegate every operator runs on the CPU, unquantized, and {target.name} is not used."
+        yield f"Without --delegate every operator runs on the CPU's float kernels, and {target.name} is not used."
 
 
 def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
