@@ -102,7 +102,7 @@ def pip(*arguments: str | Path, fallback_index: str | None = None) -> str:
 
 def import_rattler() -> Any:
     sys.path.insert(0, str(package("bootstrap")))
-    import rattler  # optional
+    import rattler.exceptions  # optional
 
     return rattler
 
