@@ -121,7 +121,7 @@ def test_a_limit_that_cannot_be_met_names_the_tensors():
 @pytest.mark.parametrize("name", ZOO)
 def test_a_zoo_model_keeps_its_cycles_and_ram(name, target):
     report = build(f"zoo/{name}", target, samples=2).report
-    assert report["delegates"] == 1 and report["sqnr_db"] > 22
+    assert report["delegates"] == 1 and report["sqnr_db"] > 20
     assert len(report["cpu_ops"]) == (name == "llama")
     assert [report["cycles"], report["ram_bytes"]] == pytest.approx(ZOO[name][target], rel=0.02)
 

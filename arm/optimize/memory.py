@@ -21,6 +21,7 @@ from arm.target import Target
 _BRICK = 16  # The NPU stores channels this many at a time.
 _SIZES_TRIED = 6
 _MOST_ESTIMATES = 3
+_MOST_UNMADE = 200  # Through more nodes than this, the overlap of bands outgrows the bands.
 _WORTHWHILE_BYTES = 16 << 10  # Nobody trades cycles for less.
 _FREE_SHARE = 0.01  # Of the work, which may go into saving RAM that nobody asked to save.
 _CYCLES_PER_OPERATION = 200
@@ -150,7 +151,7 @@ def _tilings(start: Tiling, target: Target, counts: tuple[int, ...], most_work: 
     tried = set()
     for axis, at_least in product((CHANNELS, ROWS), largest):
         unmade, ends = _unmade(graph, axis, at_least)
-        if ends and (key := (axis, frozenset(unmade))) not in tried:
+        if ends and len(unmade) <= _MOST_UNMADE and (key := (axis, frozenset(unmade))) not in tried:
             tried.add(key)
             made = unmade | {node.output for node in ends}
             origins = frozenset(n.origin for n in graph.nodes if not made.isdisjoint((*n.inputs, *n.outputs)))
