@@ -140,3 +140,26 @@ def test_a_command_stream_that_differs_from_its_graph_fails_the_compile(monkeypa
     monkeypatch.setattr(dispatch, "serialize_with_nodes", with_other_weights)
     with pytest.raises(CheckError, match="command stream does not compute"):
         build("cases/linear_on_rank3_input", TARGETS[0])
+
+
+class CachedAttention(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = torch.nn.Linear(16, 48)
+        self.register_buffer("keys", torch.zeros(1, 2, 8, 8))
+        self.register_buffer("values", torch.zeros(1, 2, 8, 8))
+
+    def forward(self, x, position):
+        query, key, value = (part.view(1, 1, 2, 8).transpose(1, 2) for part in self.project(x).chunk(3, -1))
+        self.keys[:, :, position] = key
+        self.values.index_copy_(2, position, value)
+        seen = (torch.arange(8) <= position)[None]
+        return torch.nn.functional.scaled_dot_product_attention(query, self.keys, self.values, seen)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_cache_of_keys_and_values_is_kept_between_calls(target):
+    torch.manual_seed(0)
+    calls = [(torch.randn(1, 1, 16), torch.tensor([at % 8])) for at in range(24)]
+    report = arm.compile(CachedAttention(), calls[0], target, calibration_data=calls[8:], test_data=calls[:8]).report
+    assert report["delegates"] == 1 and report["sqnr_db"] > 25

@@ -30,7 +30,7 @@ class Editor:
         """Vela drops reshapes before it fuses."""
         while (maker := self._makers.get(x)) and maker.op in (*RESHAPES, *through):
             x = maker.inputs[0]
-        return maker
+        return maker if maker and len(maker.outputs) == 1 else None
 
     def _emit(
         self, op: str, *inputs: Value, shape: Shape | None = None, dtype: torch.dtype | None = None, **attrs: Any

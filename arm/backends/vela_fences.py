@@ -83,7 +83,8 @@ class _Fencer(Editor):
         if transpose is None or transpose.op != "transpose":
             return x
         (before,), source = transpose.inputs, self._source(transpose.inputs[0])
-        if source is None or source.output.shape[-3:] == (1, *before.shape)[-3:]:
+        is_output = any(self._source(y) is source for y in self.graph.outputs)  # Vela would drop it.
+        if source is None or (source.output.shape[-3:] == (1, *before.shape)[-3:] and not is_output):
             return x
         again = self._emit("transpose", self._fence(before), shape=transpose.output.shape, **transpose.attrs)
         return self._emit("reshape", again, shape=x.shape)

@@ -101,7 +101,7 @@ def unnormalized(b: Builder, weights: Value) -> tuple[Value, Value] | None:
     if not (b.quantized and node and shift and shift.attrs.get("logits")):
         return None
     scores, axis = shift.inputs[0], -1
-    if scores.shape[-1] != weights.shape[-1] or node.inputs[1].shape[-1] > 1:
+    if scores.shape[-1] != weights.shape[-1] or not scores.shape[-1] > node.inputs[1].shape[-1] == 1:
         return None
     with b.wide():
         shifted = _shifted(b, scores, axis)

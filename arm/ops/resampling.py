@@ -85,12 +85,30 @@ def _resize(b: Builder, x: Value, matrices: Sequence[Tensor], mode: str) -> Valu
     return resample(b, resample(b, x, 1, matrices[0]), 2, matrices[1])
 
 
+def _box(factor: int) -> Tensor:
+    return torch.ones(factor) if factor % 2 else torch.tensor([0.5, *[1.0] * (factor - 1), 0.5])
+
+
+def _stretched(b: Builder, x: Value, factor: int, mode: str) -> Value:
+    """NCW by a whole factor. A signal can be too long for a matrix."""
+    x = b.move_axis(x, 1, -1)
+    if mode != "nearest":
+        x = b.concat([b.slice(x, 1, 0, 1), x, b.slice(x, 1, x.shape[1] - 1, x.shape[1])], 1)
+    batch, length, channels = x.shape
+    x = b.reshape(b.tile(b.reshape(x, (batch, length, 1, channels)), (1, 1, factor, 1)), (batch, 1, -1, channels))
+    if mode != "nearest":
+        box = _box(factor)
+        weight = (box / factor).view(1, -1, 1, 1).expand(-1, -1, channels, 1)
+        x = b.conv2d(x, weight, pad=(0, 0, *(len(box) // 2 - factor,) * 2), depthwise=True)
+    return b.move_axis(x, -1, 1)
+
+
 def _smoothed_repeat(b: Builder, x: Value, factor: int) -> Value:
     """Bilinear by a whole factor is the nearest neighbour under a box filter, with the edge repeated."""
     for axis in (1, 2):
         x = take(b, x, axis, torch.arange(-1, x.shape[axis] + 1).clamp(0, x.shape[axis] - 1))
     x = _resize(b, x, [torch.eye(size).repeat_interleave(factor, 0) for size in x.shape[1:3]], "nearest")
-    box = torch.ones(factor) if factor % 2 else torch.tensor([0.5, *[1.0] * (factor - 1), 0.5])
+    box = _box(factor)
     weight = (torch.outer(box, box) / factor**2)[:, :, None, None].expand(-1, -1, x.shape[3], 1)
     return b.conv2d(x, weight, pad=(len(box) // 2 - factor,) * 4, depthwise=True)
 
@@ -106,6 +124,9 @@ def _upsample(op: Any, rank: int, mode: str) -> Callable[..., Value]:
             responses = op(impulses, with_axis(twos, axis, sizes[axis]), *options[:-rank], *scales)
             return responses.movedim(2 + axis, -1).reshape(size, -1, sizes[axis])[:, 0].T
 
+        factor, aligns_corners = sizes[0] / x.shape[2], mode != "nearest" and options[0]
+        if rank == 1 and factor.is_integer() and options[-1] in (None, factor) and not aligns_corners:
+            return _stretched(b, x, int(factor), mode)
         matrices = [matrix(axis) for axis in range(rank)]
         if rank == 2 and math.prod(sizes) > 1:
             return b.move_axis(_resize(b, b.move_axis(x, 1, -1), matrices, mode), -1, 1)

@@ -8,6 +8,7 @@ from torch import Tensor
 from arm.graph.ir import Graph, Node, Value
 from arm.rewrite.builder import CONVOLUTIONS, Builder, producer, scalar_of
 from arm.rewrite.evaluate import evaluate
+from arm.rewrite.masks import before_softmax
 from arm.rewrite.rebuild import rebuild, sole_readers
 
 _MASK = -1e8  # Added to any score, this is as good as put in its place.
@@ -145,14 +146,19 @@ def affine_to_depthwise(graph: Graph, b: Builder) -> Graph:
 
 
 def add_masks(graph: Graph, b: Builder) -> Graph:
-    """where(mask, -1e9, x) is x plus a term that does not depend on x, which needs no select."""
+    """Before a softmax, where(mask, -1e9, x) is x plus a term that does not depend on x, which needs no select."""
+    scores = before_softmax(graph)
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op != "select" or inputs[0].data is None or not node.output.dtype.is_floating_point:
             return None
         for kept, fill, where in ((inputs[2], inputs[1], inputs[0].data), (inputs[1], inputs[2], ~inputs[0].data)):
             value = scalar_of(fill)
-            if value is not None and kept.shape == node.output.shape and (value <= _MASK or value == 0):
+            if (
+                value is not None
+                and kept.shape == node.output.shape
+                and (value == 0 or (value <= _MASK and node.output in scores))
+            ):
                 return b.add(kept, torch.where(where, value, 0.0)) if value else b.mul(kept, ~where)
         return None
 

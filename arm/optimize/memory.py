@@ -20,8 +20,8 @@ from arm.target import Target
 
 _BRICK = 16  # The NPU stores channels this many at a time.
 _SIZES_TRIED = 6
-_MOST_ESTIMATES = 3
-_MOST_UNMADE = 200  # Through more nodes than this, the overlap of bands outgrows the bands.
+_MOST_ESTIMATES = 2
+_MOST_UNMADE = 150  # Through more nodes than this, the overlap of bands outgrows the bands.
 _WORTHWHILE_BYTES = 16 << 10  # Nobody trades cycles for less.
 _FREE_SHARE = 0.01  # Of the work, which may go into saving RAM that nobody asked to save.
 _CYCLES_PER_OPERATION = 200
@@ -33,7 +33,7 @@ def _fused(graph: Graph) -> set[Value]:
         value
         for value, reader in sole_readers(graph).items()
         if value.node is not None
-        and value.node.op not in ("reshape", "transpose", "slice", "concat", "pad", "tile")
+        and value.node.op not in ("reshape", "transpose", "slice", "concat", "pad", "tile", "while_loop")
         and (reader.op in ("rescale", "table", "clamp") or (value.node.op == "rescale" and value.dtype == torch.int32))
     }
 
@@ -170,7 +170,9 @@ def with_free_savings(graph: Graph, target: Target, estimate: Callable[[Graph], 
         saving = max(_WORTHWHILE_BYTES, best.peak // 10)
         found = [t for t in _tilings(best, target, (2, 4, 8), best.work + budget) if t.peak <= best.peak - saving]
         # RAM counts in steps of 5%, so that of two that save about the same, the one with less work comes first.
-        for tiling in sorted(found, key=lambda t: (20 * t.peak // best.peak, t.work))[:_MOST_ESTIMATES]:
+        ranked = sorted(found, key=lambda t: (20 * t.peak // best.peak, t.work))
+        cheapest = sorted(ranked[_MOST_ESTIMATES:], key=lambda t: t.work)
+        for tiling in (*ranked[:_MOST_ESTIMATES], *cheapest[:1]):
             before, after = (estimate(_stretch(each.graph, tiling.origins)) for each in (best, tiling))
             added = (after.cycles or 0) - (before.cycles or 0)
             if added <= budget and after.scratch_bytes <= before.scratch_bytes - saving / 2:

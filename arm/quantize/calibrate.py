@@ -7,11 +7,11 @@ from torch import Tensor
 
 from arm.graph.ir import Graph, Value
 from arm.quantize.observer import Observer
-from arm.rewrite.builder import CONVOLUTIONS, MOVEMENT
+from arm.rewrite.builder import CONVOLUTIONS
 from arm.rewrite.evaluate import Visitor, run
+from arm.rewrite.masks import before_softmax
 
 Sample = Sequence[Tensor]
-_CARRY_MASKS = MOVEMENT | {"add", "sub", "mul", "select", "concat", "function", "minimum", "maximum", "clamp", "pad"}
 
 
 def calls(graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], visit: Visitor) -> Iterator[list[Tensor]]:
@@ -23,17 +23,6 @@ def calls(graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], vis
         yield outputs[:count]
 
 
-def _maskable(graph: Graph) -> set[Value]:
-    """The values through which a mask of -1e9 or so can reach a softmax."""
-    found: set[Value] = set()
-    for node in reversed(graph.nodes):
-        if node.attrs.get("logits"):
-            found.add(node.output)
-        if not found.isdisjoint(node.outputs) and (node.op in _CARRY_MASKS or node.op == "reduce_max"):
-            found.update(node.inputs)
-    return found
-
-
 def calibrate(
     graph: Graph,
     states: Sequence[Tensor],
@@ -41,7 +30,7 @@ def calibrate(
     skipped: set[Value],
     progress: Callable[[int], None] = lambda _: None,
 ) -> dict[Value, Observer]:
-    maskable = _maskable(graph)
+    maskable = before_softmax(graph, or_maximum=True)
     convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
     cast = {node.inputs[0] for node in graph.nodes if node.op == "cast"}
     observers = {

@@ -129,6 +129,9 @@ class Formats:
         self._own: dict[tuple[Value, torch.dtype], Range] = {}
         self._asked: dict[Value, list[tuple[Range, bool]]] = {}  # By each reader; True if only to save a rescale.
         self._pinned: dict[Value, Format] = {}
+        for node in graph.nodes:  # In order, so that a long chain of concatenations needs no deep recursion.
+            if is_real(node.outputs[0]) and _sources(node.outputs[0]):
+                self.own(node.output)
         for value in filter(is_real, graph.outputs):
             self._ask(value, self.own(value))
         for pair in tied:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _BINS = 4096
 _MASK_BELOW = -1000.0  # No score before a softmax is this low unless a mask has put it there.
+_MASK_GAP = 8
 _MASK_DEPTH = 128.0  # Far enough under the scores that the exponential is zero, near enough to keep 16 bits useful.
 _TAIL = 12  # How many of the most extreme elements show how the tail goes on.
 _CLIP_WEIGHT = 2.0  # Large activations matter more downstream than their share of the squared error says.
@@ -43,10 +44,15 @@ class Observer:
             rows = x.reshape(-1, x.shape[-1])
             self._channel_sums, self._rows = self._channel_sums + rows.sum(0), self._rows + len(rows)
         low, high = (bound.item() for bound in torch.aminmax(x))
-        floor = _MASK_BELOW if self.may_be_masked else -math.inf
-        if not (floor < low and high < math.inf):
-            self.is_masked |= self.may_be_masked and bool((x <= floor).any())
-            return self._add_finite(x[(x > floor) & (x < math.inf)])
+        if self.may_be_masked and not low > _MASK_BELOW:
+            is_fill = x <= _MASK_BELOW
+            fills, scores = x[is_fill], x[~is_fill & x.isfinite()]
+            # A mask lies far below the scores. Large numbers that go all the way up are data.
+            if fills.numel() and (not scores.numel() or fills.max() < _MASK_GAP * scores.min()):
+                self.is_masked = True
+                return self._add_finite(scores)
+        if not -math.inf < low <= high < math.inf:
+            return self._add_finite(x[x.isfinite()])
         self._count(x, low, high)
 
     def _add_finite(self, x: Tensor) -> None:

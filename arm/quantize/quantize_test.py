@@ -1,5 +1,7 @@
 """Ranges, widths and fixed-point arithmetic, by what they do to whole small models."""
 
+from functools import reduce
+
 import pytest
 import torch
 from torch import nn, randn
@@ -161,3 +163,26 @@ def test_the_bias_of_a_dead_channel_does_not_overflow():
 def test_cpu_fallback_error_lists_what_would_stay():
     with pytest.raises(CheckError, match=r"aten\.rand.* at .*\.py:\d+: there is no rule"):
         compiled(lambda x: x + torch.rand(4, 8), draws(4, 8), cpu_fallback="error")
+
+
+@pytest.mark.parametrize("fill", [-1e9, -torch.inf])
+def test_a_mask_before_a_maximum_loses_to_every_score(fill):
+    mask, samples = torch.ones(8, 8).triu(1).bool(), draws(8, 8)
+    result = compiled(lambda x: x.masked_fill(mask, fill).amax(1), samples, precision="a8w8")
+    assert result.quantized.score(samples) > 35
+
+
+def test_large_numbers_before_a_softmax_are_not_a_mask():
+    samples = [(randn(4, 64) * 10000,) for _ in range(4)]
+    assert compiled(lambda x: (x * 1e-4).softmax(-1), samples, precision="a8w8").quantized.score(samples) > 30
+
+
+def test_a_softmax_over_another_axis_is_not_deferred_past_a_product():
+    samples = [(randn(1, 8, 1), randn(1, 1, 6)) for _ in range(4)]
+    assert compiled(lambda x, y: x.softmax(1) @ y, samples, precision="a8w8").quantized.score(samples) > 25
+
+
+def test_a_long_chain_of_concatenations():
+    samples = draws(1, 2)
+    result = compiled(lambda x: reduce(lambda y, _: torch.cat([y, x], 1), range(400), x), samples)
+    assert result.quantized.score(samples) > 35

@@ -36,7 +36,14 @@ def _until_small(x, y):
     return while_loop(lambda steps, v: v.abs().amax() > 0.25, body, (torch.tensor(0, dtype=torch.int32), x))
 
 
+def _layer_after_loop(x):
+    steps, y = _until_small(x, x)
+    return (y @ torch.linspace(-1, 1, 48).view(12, 4)).relu(), steps
+
+
 CASES = [
+    Case("layer_after_while_loop", _layer_after_loop, X, refused=NO_LOOPS, min_db=15),
+    Case("long_linear_stretch", torch.nn.Upsample(scale_factor=4, mode="linear"), randn(1, 2, 3000)),
     Case("rfft", lambda x: (view_as_real(fft.rfft(x)), fft.rfft(x, 16, norm="ortho").abs()), X),
     Case("fft_2d", lambda x: (view_as_real(fft.fft2(x)), view_as_real(fft.rfft2(x))), X),
     Case("inverse_fft", lambda x: (fft.irfft(view_as_complex(x)), fft.ifft(view_as_complex(x)).real), PAIRS),
