@@ -8,7 +8,7 @@ import torch
 from arm.errors import Unsupported
 from arm.graph.ir import Value
 from arm.ops.rules import Lowering, aten, rule
-from arm.rewrite.builder import Builder, producer
+from arm.rewrite.builder import Builder, producer, unreshaped
 
 
 def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> Value:
@@ -95,7 +95,7 @@ def unnormalized(b: Builder, weights: Value) -> tuple[Value, Value] | None:
 
     The largest exponential of every row is 1, so they use all of their 8 bits, which probabilities seldom do.
     """
-    node = producer(reshape.inputs[0] if (reshape := producer(weights, "reshape")) else weights, "mul")
+    node = producer(unreshaped(weights), "mul")
     exp = node and producer(node.inputs[0], "exp")
     shift = exp and producer(exp.inputs[0], "sub")
     if not (b.quantized and node and shift and shift.attrs.get("logits")):

@@ -13,7 +13,7 @@ import torch
 
 from arm.graph.ir import Graph, Node, Value
 from arm.optimize.splits import convolution_behind, wastes_lanes
-from arm.rewrite.builder import Builder, producer
+from arm.rewrite.builder import Builder, unreshaped
 from arm.rewrite.pieces import picked
 from arm.rewrite.rebuild import rebuild, sole_readers
 
@@ -118,8 +118,7 @@ def plan_transposes(graph: Graph, b: Builder) -> Graph:
             return None
         (x,), source, goal = inputs, node.inputs[0], node.attrs["perms"]
         sizes, is_sole = source.shape, source in sole
-        if reshape := producer(source, "reshape"):
-            source = reshape.inputs[0]
+        source = unreshaped(source)
         chain = convolution_behind(source, sole) if is_sole and source in sole else None
         fuses = not b.target.is_u55_like and source.rank == 4 and source.node is not None
         if fuses and (perms := _on_own_axes(sizes, goal, source.shape)):

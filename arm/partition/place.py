@@ -1,7 +1,6 @@
 """Which nodes a delegate takes, and why not the others."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 
@@ -19,16 +18,16 @@ _ONLY_MOVE = frozenset(
 
 def lookups_on_cpu(graph: Graph, target: Target) -> Graph:
     """Where the NPU has no gather, the CPU looks rows up in the quantized table: a quarter of the float one."""
-    nodes, new = [], dict[Value, Value]()
+    nodes = []
     for node in graph.nodes:
-        inputs = tuple(new.get(value, value) for value in node.inputs)
+        inputs = node.inputs
         table = inputs[0].data if node.op == "gather" and target.is_u55_like else None
         indices = inputs[-1] if inputs else node.outputs[0]
         while table is not None and indices.node and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
             indices = indices.node.inputs[0]
         # The NPU does a small lookup as a product, unless the CPU has the indices in hand anyway.
         if table is None or len(table) > 1 or (indices.dtype != torch.int64 and not refusal(node, target)):
-            nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+            nodes.append(node)
             continue
         rows = Value((*indices.shape, table.shape[2]), table.dtype)
         attrs = {"target": aten.embedding.default, "args": (Operand(0), Operand(1)), "kwargs": {}}

@@ -10,7 +10,7 @@ from arm.graph.ir import INT4, INT48, Graph, Node, Origin, Quant, Value
 from arm.quantize.formats import KEEP_SCALE, SHARE_SCALE, Format, Formats, is_real, positive_factor
 from arm.quantize.integer import Fixed, IntegerBuilder
 from arm.quantize.weights import quantize_weights
-from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS, is_square, producer, scalar_of
+from arm.rewrite.builder import COMPARISONS, CONVOLUTIONS, is_square, producer, scalar_of, unreshaped
 from arm.rewrite.evaluate import quantized
 from arm.target import Target
 
@@ -20,7 +20,7 @@ _MAX_SPREAD = 16  # Between the largest and the smallest sum of squares, for 16 
 
 def summed_squares(value: Value) -> Node | None:
     """The REDUCE_SUM behind `value`, if it adds up squares."""
-    total = producer(reshape.inputs[0] if (reshape := producer(value, "reshape")) else value, "reduce_sum")
+    total = producer(unreshaped(value), "reduce_sum")
     return total if total and is_square(total.inputs[0]) else None
 
 

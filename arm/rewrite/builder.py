@@ -42,6 +42,12 @@ def producer(value: Value, *ops: str) -> Node | None:
     return value.node if value.node is not None and value.node.op in ops else None
 
 
+def unreshaped(value: Value) -> Value:
+    """What `value` is a reshape of, or itself. The builder never leaves two reshapes in a row."""
+    reshape = producer(value, "reshape")
+    return reshape.inputs[0] if reshape else value
+
+
 def is_square(value: Value) -> bool:
     product = producer(value, "mul")
     return product is not None and product.inputs[0] is product.inputs[1]
