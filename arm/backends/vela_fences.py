@@ -1,11 +1,10 @@
-"""Keeps Vela 5.1 from fusing operators with those that it goes on to reshape or split.
+"""Keeps Vela 5.2 from fusing operators with those that it goes on to reshape or split.
 
 It loses track of the slice, the concat or the activation that it fused, and the command stream is silently wrong.
 The cure is a fence between the two: an operator that changes nothing. The result stays the same bit for bit.
 """
 
 import math
-from typing import Any
 
 import torch
 
@@ -29,10 +28,6 @@ def _is_split(node: Node | None) -> bool:
     return node.output.shape[0] > 1 or max(node.attrs["stride"]) > 3 or max(node.attrs.get("dilation", (1,))) > 2
 
 
-def _has_batch(x: Value) -> bool:
-    return math.prod(x.shape[:-3]) > 1
-
-
 class _Fencer(Editor):
     def run(self) -> Graph:
         return self._edited(self._add)
@@ -53,9 +48,7 @@ class _Fencer(Editor):
         elif node.op == "rescale" and (source := self._source(inputs[0])) and source.attrs.get("mode") == "nearest":
             inputs = (self._fence(inputs[0]),)  # A fused resize forgets its scale and its output's type.
 
-        if node.op in ("clamp", "table") and _has_batch(inputs[0]):
-            self._replace(node, self._activation(node.op, inputs[0], node.output.dtype, **node.attrs))
-        elif node.op in _BROADCASTING and inputs[0].numel == 1 and node.output.rank > 4:
+        if node.op in _BROADCASTING and inputs[0].numel == 1 and node.output.rank > 4:
             # Vela folds the other operand to four axes, and then does not see that the first is a scalar.
             rows = (math.prod(node.output.shape[:-2]), *node.output.shape[-2:])
             operands = self._emit("reshape", inputs[0], shape=(1, 1, 1)), self._emit("reshape", inputs[1], shape=rows)
@@ -114,14 +107,7 @@ class _Fencer(Editor):
 
     def _fence(self, x: Value) -> Value:
         if x.dtype in (torch.int8, torch.int16):
-            return self._activation("clamp", x, x.dtype, min=torch.iinfo(x.dtype).min, max=torch.iinfo(x.dtype).max)
+            return self._unclamped(x)
         if x.dtype not in (torch.bool, torch.int32):
             return x
         return self._emit("logical_or" if x.dtype == torch.bool else "sub", x, filled(x, 0))
-
-    def _activation(self, op: str, x: Value, dtype: torch.dtype, **attrs: Any) -> Value:
-        """Without a batch. Vela would fold the batch away, and force that shape on the operator before."""
-        if not _has_batch(x):
-            return self._emit(op, x, dtype=dtype, **attrs)
-        rows = self._emit("reshape", x, shape=(math.prod(x.shape[:-2]), *x.shape[-2:]))
-        return self._emit("reshape", self._emit(op, rows, dtype=dtype, **attrs), shape=x.shape)

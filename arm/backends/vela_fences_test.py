@@ -53,10 +53,6 @@ CASES = {
     "scalar_first_in_five_axes": lambda s: s.op("sub", s.constant((1,) * 5, int32), s.input((3,) * 5, int32)),
     "reshape_then_broadcast_of_both": outer_difference_of_a_shared_input,
     "slice_then_transpose_then_matmul": gram_matrix_of_a_slice,
-    "batched_1x1_conv_then_clamp": lambda s: clamped(s, s.conv(s.input((2, 1, 1, 19), int16), 24, kernel=1)),
-    "reshape_to_a_batch_then_clamp": lambda s: clamped(
-        s, s.op("reshape", s.rescale(s.input((2, 7, 6, 32), int32), int16, 14), shape=(6, 7, 2, 32))
-    ),
     "slice_then_reduce_max": lambda s: s.op("reduce_max", sliced(s, (1, 4, 2, 8), (0, 0, 0, 3), (1, 4, 2, 4)), axis=3),
     "slice_then_reduce_sum": lambda s: s.op(
         "reduce_sum", widened(s, sliced(s, (1, 6, 4, 12), (0, 0, 0, 0), (1, 6, 2, 3), int16)), axis=3

@@ -1,4 +1,4 @@
-"""Valid TOSA that Vela 5.1 compiles to wrong commands, or crashes on, and the equivalent graph that it gets right."""
+"""Valid TOSA that Vela 5.2 compiles to wrong commands, or crashes on, and the equivalent graph that it gets right."""
 
 from fractions import Fraction
 

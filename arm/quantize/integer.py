@@ -85,7 +85,7 @@ class IntegerBuilder(Builder):
         def factor(term: Fixed) -> float:
             exact = unit * term.quant.scale / coarser
             is_whole = exact < unit and abs(exact - round(exact)) <= exact * 2**-30
-            return exact * (1 + 2**-28) if is_whole else exact  # Vela 5.1 miscompiles two small whole factors.
+            return exact * (1 + 2**-28) if is_whole else exact  # Vela 5.2 miscompiles two small whole factors.
 
         return self.widened(x, factor(x)), self.widened(y, factor(y)), coarser / unit
 
