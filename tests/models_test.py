@@ -1,4 +1,4 @@
-"""Whole models: the cases that users have reported, and the zoo's cycles and RAM, which are exact."""
+"""Whole models: the cases that users have reported, and the zoo's cycles, RAM and SQNR."""
 
 import json
 import runpy
@@ -119,11 +119,11 @@ def test_a_limit_that_cannot_be_met_names_the_tensors():
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ZOO)
-def test_a_zoo_model_keeps_its_cycles_and_ram(name, target):
-    report = build(f"zoo/{name}", target, samples=2).report
-    assert report["delegates"] == 1 and report["sqnr_db"] > 20
-    assert len(report["cpu_ops"]) == (name == "llama")
-    assert [report["cycles"], report["ram_bytes"]] == pytest.approx(ZOO[name][target], rel=0.02)
+def test_a_zoo_model_keeps_its_cycles_ram_and_sqnr(name, target):
+    report, (cycles, ram_bytes, sqnr_db) = build(f"zoo/{name}", target, samples=2).report, ZOO[name][target]
+    assert report["delegates"] == 1 and len(report["cpu_ops"]) == (name == "llama")
+    assert [report["cycles"], report["ram_bytes"]] == pytest.approx([cycles, ram_bytes], rel=0.02)
+    assert report["sqnr_db"] == pytest.approx(sqnr_db, abs=0.5)
 
 
 def test_a_command_stream_that_differs_from_its_graph_fails_the_compile(monkeypatch):
