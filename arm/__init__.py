@@ -5,8 +5,8 @@ from typing import Any
 
 # Each is imported when first used: the commands check their flags before they pay for torch.
 _EXPORTS = {
-    "arm.api": ("compile", "Result"),
-    "arm.errors": ("ArmError", "CheckError", "InputError"),
+    "arm.api.compile": ("compile", "Result"),
+    "arm.base.errors": ("ArmError", "CheckError", "InputError"),
     "arm.frontend.image_format": ("ImageFormat",),
     "arm.ethosu": ("EthosUCompileSpec", "EthosUPartitioner", "VelaExternalBlockPlacements"),
     "arm.vgf": ("VgfCompileSpec", "VgfPartitioner"),

@@ -18,14 +18,16 @@ from executorch.runtime import Runtime, Verification
 from PIL import Image
 
 import arm
-from arm import aot_compiler, api, run
+from arm import aot_compiler, run
+from arm.api import compile as api
+from arm.base.installed import find_program
+from arm.base.target import TARGETS
+from arm.cli import run_command
+from arm.engines import reference
 from arm.engines.table import ENGINES
+from arm.formats.bundle import Case, read_bundle, write_bundle
+from arm.formats.pte_reader import describe_pte
 from arm.frontend import limits
-from arm.installed import find_program
-from arm.pte.bundle import Case, read_bundle, write_bundle
-from arm.pte.read import describe_pte
-from arm.target import TARGETS
-from arm.tosa import reference
 
 CASES = Path(__file__).parent / "models/cases"
 NET = """\
@@ -478,7 +480,7 @@ def test_the_check_notices_a_wrong_file(aot, monkeypatch):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_every_engine_runs_the_given_input(arm_run, net, engine):
-    assert tuple(ENGINES) == run.ENGINES
+    assert tuple(ENGINES) == run_command.ENGINES
     if engine == "reference" and not reference.available():
         pytest.skip("the TOSA reference model is not installed")
     target = "vgf" if engine == "vulkan" else "ethos-u55-128"

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import arm
-from arm.backends import dispatch
+from arm.base.errors import CheckError
+from arm.compiler import dispatch
 from arm.engines.host import delegates
-from arm.errors import CheckError
 
 MODELS = Path(__file__).parent / "models"
 TARGETS = ("ethos-u55-128", "ethos-u85-256")

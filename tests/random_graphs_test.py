@@ -8,16 +8,16 @@ from itertools import count
 import pytest
 import torch
 
+from arm.base.target import TARGETS
+from arm.compiler.lowering.rules import keeps
+from arm.compiler.lowering.to_tosa import lower_to_tosa
+from arm.compiler.schedule import passes
+from arm.engines import reference
 from arm.frontend.trace import trace
-from arm.ops.cases import harness
-from arm.ops.cases.case import Case
-from arm.ops.lower import lower
-from arm.ops.rules import keeps
-from arm.optimize.passes import passes
-from arm.rewrite.builder import Builder
-from arm.rewrite.evaluate import run
-from arm.target import TARGETS
-from arm.tosa import reference
+from arm.ir.builder import Builder
+from arm.ir.interpreter import run
+from arm.testing.cases import harness
+from arm.testing.cases.case import Case
 from tests.random_graphs import RandomModel
 
 QUANTIZED_TARGETS = ("ethos-u55-128", "ethos-u85-256", "TOSA-1.0+INT", "ethos-u65-256", "cortex-m55")
@@ -32,7 +32,7 @@ def case_of(seed):
 @torch.no_grad()
 def check_each_pass(case, target):
     """No pass changes what the real-valued graph computes."""
-    graph, _ = lower(trace(case.exported, keeps(True)), target, True, {})
+    graph, _ = lower_to_tosa(trace(case.exported, keeps(True)), target, True, {})
     # Fewer nodes count as cheaper or dearer by turns, so that every form of a convolution is taken some time.
     for each in [lambda graph, _: graph, *passes(target, True, lambda graph: float(len(graph.nodes) % 2))]:
         graph = each(graph, Builder(target, True))

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from arm import aot_compiler
-from arm.installed import find_program
+from arm.base.installed import find_program
 
 NAME = "<img src=x onerror=alert(1)>"
 MODEL = f"""\

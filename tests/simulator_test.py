@@ -7,9 +7,9 @@ import pytest
 
 import arm
 from arm import run
-from arm.backends.ethos_u_payload import unpack
 from arm.engines.host import delegates
-from arm.tosa import builtin
+from arm.formats.ethos_u_payload import unpack
+from arm.ir import builtin
 from tools.simulator_sweep import MODELS, compare
 
 

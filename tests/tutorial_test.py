@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from arm import aot_compiler, run
-from arm.installed import find_program
+from arm.base.installed import find_program
 
 TUTORIAL = Path(__file__).parent.parent / "docs/tutorial.md"
 

@@ -20,15 +20,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from arm.backends import ethos_u_payload, vela
+from arm.base.options import Options
+from arm.base.target import TARGETS
+from arm.compiler.backends.ethos_u import vela
+from arm.compiler.quantization.quantize import sqnr_db
 from arm.engines.host import delegates, graph_executor
-from arm.options import Options
-from arm.pte.read import read_pte
-from arm.quantize.quantize import sqnr_db
-from arm.runtime.needs import needs
-from arm.target import TARGETS
-from arm.tosa import builtin
-from arm.tosa.serialize import deserialize
+from arm.formats import ethos_u_payload
+from arm.formats.needs import needs
+from arm.formats.pte_reader import read_pte
+from arm.formats.tosa_file import deserialize
+from arm.ir import builtin
 
 ZOO = Path(__file__).parent.parent / "tests/models/zoo"
 COMPILERS = {"ours": "arm.aot_compiler", "upstream": "executorch.backends.arm.scripts.aot_arm_compiler"}

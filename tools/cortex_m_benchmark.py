@@ -12,12 +12,12 @@ from pathlib import Path
 
 import torch
 
-from arm.api import build
+from arm.api.compile import build
+from arm.api.request import Request, resolve_options
 from arm.engines.host import encode_inputs
 from arm.engines.job import Job
 from arm.engines.table import run_job
 from arm.frontend.models import load_model
-from arm.request import Request, resolve_options
 
 ZOO = Path(__file__).parent.parent / "tests/models/zoo"
 # Recorded on the same boards: the kernels alone of CMSIS-NN 7.0.0 (43 commits later) at -Ofast.

@@ -2,7 +2,7 @@ import statistics
 
 import pytest
 
-from arm.tosa import reference
+from arm.engines import reference
 from tools.cortex_m_benchmark import CMSIS_NN, measure
 
 

@@ -34,8 +34,8 @@ def test_each_target_names_exactly_what_it_imports():
         ("if TYPE_CHECKING:\n    import torch\nelse:\n    import numpy", ["numpy"]),
         ("from . import b\nfrom ..c import d", ["arm.a.b", "arm.c.d"]),
         ("importlib.import_module('numpy')", ["numpy"]),
-        ("NAMES = ['arm.api']", []),
-        ("NAMES = ['arm.api']\ndef __getattr__(name): ...", ["arm.api"]),
+        ("NAMES = ['arm.api.compile']", []),
+        ("NAMES = ['arm.api.compile']\ndef __getattr__(name): ...", ["arm.api.compile"]),
     ],
 )
 def test_what_counts_as_an_import(source, expected):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from arm.runtime.firmware import CORES
-from arm.target import TARGETS
+from arm.base.target import TARGETS
+from arm.engines.firmware import CORES
 from tools import store
 from tools.lock import wheel_name
 

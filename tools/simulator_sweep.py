@@ -17,15 +17,16 @@ from typing import Any
 import torch
 
 import arm
+from arm.base.errors import ArmError
+from arm.engines import reference
+from arm.engines.executor import Executor
 from arm.engines.host import RunGraph, encode_inputs
-from arm.errors import ArmError
-from arm.graph.ir import Value
-from arm.graph.program import Delegate
-from arm.pte.execute import Executor
+from arm.formats.tosa_file import serialize
+from arm.ir import builtin
+from arm.ir.graph import Value
+from arm.ir.program import Delegate
 from arm.simulator.run import run_payload
 from arm.simulator.weights import read_weights
-from arm.tosa import builtin, reference
-from arm.tosa.serialize import serialize
 
 MODELS = Path(__file__).parent.parent / "tests/models"
 ORACLES = {"reference": reference.run, "builtin": builtin.run}

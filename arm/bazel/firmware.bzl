@@ -22,7 +22,7 @@ def arm_firmware(name, model, core = None, platform = None, srcs = [], deps = []
     if srcs:
         deps = deps + [model, Label("//arm/runtime:arm_aot"), Label("//arm/runtime:board")]
     else:
-        embed, srcs = Label("//arm/runtime:embed"), [name + ".model.cc"]
+        embed, srcs = Label("//arm/engines:embed"), [name + ".model.cc"]
         deps = deps + [Label("//arm/runtime:embedded_runner")]
         native.genrule(
             name = name + ".embed",

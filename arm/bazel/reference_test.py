@@ -20,5 +20,5 @@ def test_the_import_is_lazy_and_changes_nothing(tmp_path):
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
         return (tmp_path / name).read_bytes()
 
-    present = compile_with("present.pte", "import arm.tosa.reference", f"assert {MODULE!r} not in sys.modules")
+    present = compile_with("present.pte", "import arm.engines.reference", f"assert {MODULE!r} not in sys.modules")
     assert present == compile_with("absent.pte", f"sys.modules[{MODULE!r}] = None", "")

@@ -6,9 +6,9 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Self
 
-from arm.errors import InputError
-from arm.options import Options
-from arm.target import parse_target
+from arm.base.errors import InputError
+from arm.base.options import Options
+from arm.base.target import parse_target
 
 _PROFILES = ("INT", "FP")
 _EXTENSIONS = ("int16", "int4", "var", "cf", "u55", "8k", "bf16", "fp8e4m3", "fp8e5m2", "fft")

@@ -13,15 +13,15 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, TensorArgument
 from torch.utils._pytree import tree_leaves, tree_map_only, tree_unflatten
 
-from arm.compat.samples import arguments
-from arm.graph.ir import Graph, Node, Operand, Value
-from arm.graph.program import Program
-from arm.pte import kernels
-from arm.pte.execute import run_on_memory
-from arm.pte.tensors import dim_order, inputs_of, outputs_of, quantize_arguments, table_of, value_of
-from arm.pte.write import compile_specs
-from arm.tosa import builtin
-from arm.tosa.serialize import deserialize, serialize
+from arm.engines.executor import run_on_memory
+from arm.formats import kernels
+from arm.formats.pte_writer import compile_specs
+from arm.formats.tensors import dim_order, inputs_of, outputs_of, quantize_arguments, table_of, value_of
+from arm.formats.tosa_file import deserialize, serialize
+from arm.frontend.converted import arguments
+from arm.ir import builtin
+from arm.ir.graph import Graph, InputRef, Node, Value
+from arm.ir.program import Program
 
 Tensors = list[torch.Tensor]
 
@@ -132,7 +132,7 @@ class _Interpreter(torch.nn.Module):
             if target in kernels.COPIES:
                 return inputs[0].to(node.output.dtype)
             given = (node.attrs["args"], node.attrs["kwargs"])
-            args, kwargs = tree_map_only(Operand, lambda operand: inputs[operand.index].contiguous(), given)
+            args, kwargs = tree_map_only(InputRef, lambda operand: inputs[operand.index].contiguous(), given)
             return kernels.copying(target)(*args, **kwargs)
         return getattr(torch.ops.quantized_decomposed, f"{node.op}_per_tensor")(inputs[0], *quantize_arguments(node))
 

@@ -11,17 +11,17 @@ from executorch.exir.backend.partitioner import Partitioner, PartitionResult
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
+from arm.base.errors import InputError
+from arm.base.options import DEFAULT_MIN_SQNR_DB
 from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompileSpec, VgfCompileSpec
 from arm.compat.exported import to_exported, with_real_edges
-from arm.compat.samples import arguments, input_quantizers, spanning_samples
-from arm.compiler import compile_program
+from arm.compiler.pipeline import compile_program
 from arm.engines.host import graph_executor
-from arm.errors import InputError
+from arm.frontend.converted import arguments, input_quantizers, spanning_samples
 from arm.frontend.export import is_quantized
-from arm.graph.program import Program
-from arm.options import DEFAULT_MIN_SQNR_DB
+from arm.ir import builtin
+from arm.ir.program import Program
 from arm.report.accuracy import Accuracy
-from arm.tosa import builtin
 
 
 class TOSAPartitioner(Partitioner):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from arm.graph.ir import Graph, Node, Value
-from arm.graph.program import Delegate, Program
-from arm.pte.execute import Executor
-from arm.pte.tensors import inputs_of, outputs_of
+from arm.engines.executor import Executor
+from arm.formats.tensors import inputs_of, outputs_of
+from arm.ir.graph import Graph, Node, Value
+from arm.ir.program import Delegate, Program
 
 RunGraph = Callable[[Graph, list[torch.Tensor]], list[torch.Tensor]]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from arm.graph.program import Program
-from arm.target import Target
+from arm.base.target import Target
+from arm.ir.program import Program
 
 
 @dataclass(frozen=True)

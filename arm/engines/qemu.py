@@ -3,13 +3,13 @@
 import tempfile
 from pathlib import Path
 
+from arm.base.installed import find_program
+from arm.base.target import Family
+from arm.engines import embed, firmware
 from arm.engines.job import Job, Run
-from arm.installed import find_program
-from arm.pte.tensors import from_bytes, to_bytes
-from arm.runtime import embed, firmware
-from arm.runtime.link import WHOLE_STEP, converse
-from arm.runtime.needs import Needs, Step, needs
-from arm.target import Family
+from arm.engines.link import WHOLE_STEP, converse
+from arm.formats.needs import Needs, Step, needs
+from arm.formats.tensors import from_bytes, to_bytes
 
 _NPU_HOST = "cortex-m55"
 _U85 = 2  # In the top four bits of the NPU's CONFIG register.

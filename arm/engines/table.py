@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import torch
 
-from arm.engines import qemu, vulkan
+from arm.base.errors import InputError
+from arm.base.target import Family
+from arm.engines import qemu, reference, vulkan
+from arm.engines.executor import Executor
 from arm.engines.host import RunGraph, delegates, graph_executor
 from arm.engines.job import Job, Run
-from arm.errors import InputError
-from arm.graph.ir import Value
-from arm.graph.program import Delegate
-from arm.pte.execute import Executor
+from arm.ir import builtin
+from arm.ir.graph import Value
+from arm.ir.program import Delegate
 from arm.simulator.run import run_payload
-from arm.target import Family
-from arm.tosa import builtin, reference
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from arm.errors import CheckError
-from arm.graph.ir import Value
-from arm.graph.program import Delegate
-from arm.installed import find_file
+from arm.base.errors import CheckError
+from arm.base.installed import find_file
+from arm.ir.graph import Value
+from arm.ir.program import Delegate
 
 _PACKAGES = ("emulation_layer", "scenario_runner", "vgf_lib")
 _DRIVERS = ("share/vulkan/icd.d/lvp_icd.x86_64.json", "share/vulkan/icd.d/lvp_icd.json")

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.limits import MAX_DATA_BYTES, check_file
 
 
@@ -28,7 +28,7 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def pieces(self, count: int) -> Iterator[torch.Tensor]:
+    def chunks(self, count: int) -> Iterator[torch.Tensor]:
         """Its elements, as `count` flat tensors of one size."""
         size = math.prod(self.shape) // count * self.dtype.itemsize
         with _reading(self.path), self.open() as file:
@@ -43,15 +43,15 @@ class StoredArray:
 Array = torch.Tensor | StoredArray
 
 
-def pieces(array: Array, count: int) -> Iterator[torch.Tensor]:
+def chunks(array: Array, count: int) -> Iterator[torch.Tensor]:
     """The elements of `array` in row-major order, in `count` equal parts."""
     if isinstance(array, StoredArray):
-        return array.pieces(count)
+        return array.chunks(count)
     return iter(array.detach().chunk(count) if count > 1 else [array.detach()])
 
 
 def whole(array: Array) -> torch.Tensor:
-    (only,) = pieces(array, 1)
+    (only,) = chunks(array, 1)
     return only.reshape(array.shape)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.limits import check_operator_count
 from arm.frontend.model import Model, blame, tensors_in
 from arm.frontend.sources import add_missing_sources
@@ -37,12 +37,12 @@ def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list
             return _trace(model, strict, notes), notes
         except Exception as error:
             failures.append(error)
-    mend = "Change the model until torch.export.export takes it; --debug shows the whole error."
+    fix = "Change the model until torch.export.export takes it; --debug shows the whole error."
     if "data-dependent" in str(failures[0]):
-        mend = "Python cannot branch on a tensor's values in an exported model: use torch.where or torch.cond."
+        fix = "Python cannot branch on a tensor's values in an exported model: use torch.where or torch.cond."
     elif "PackedParams" in str(failures[0]):
-        mend = "It was quantized in eager mode. Give the float model, or one that PT2E has quantized."
-    raise InputError(f"{model.name}: the model does not export.\n{blame(failures[0])}\n{mend}") from failures[0]
+        fix = "It was quantized in eager mode. Give the float model, or one that PT2E has quantized."
+    raise InputError(f"{model.name}: the model does not export.\n{blame(failures[0])}\n{fix}") from failures[0]
 
 
 def is_dynamic(exported: ExportedProgram) -> bool:

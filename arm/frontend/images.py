@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.arrays import describe, first_line
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.limits import MAX_DATA_BYTES, check_file

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30

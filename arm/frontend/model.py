@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
 from arm.frontend.limits import MAX_INPUT_BYTES
 from arm.frontend.signature import Inputs, Signature

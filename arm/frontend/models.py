@@ -18,7 +18,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.examples.models import MODELS
 from arm.frontend.arrays import first_line, read_tensors, whole
 from arm.frontend.export import is_dynamic
@@ -202,17 +202,17 @@ def _users_code(path: Path) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise InputError(f"{path}: it fails when it is run.\n{blame(error)}\nMend that, and try again.") from error
+        raise InputError(f"{path}: it fails when it is run.\n{blame(error)}\nFix that, and try again.") from error
 
 
 def _variable(where: object, variables: dict[str, Any], name: str) -> Any:
     if name not in variables:
         likely = [key for key, value in variables.items() if isinstance(value, torch.nn.Module)]
         close = difflib.get_close_matches(name, variables, n=1)
-        mend = f"Did you mean {close[0]}?" if close else "Define it at the top level of a .py file."
+        fix = f"Did you mean {close[0]}?" if close else "Define it at the top level of a .py file."
         if likely and name == "ModelUnderTest":
-            mend = f"To compile {likely[0]}, give {where}:{likely[0]}."
-        raise InputError(f"{where}: it does not define {name}. {mend}")
+            fix = f"To compile {likely[0]}, give {where}:{likely[0]}."
+        raise InputError(f"{where}: it does not define {name}. {fix}")
     return variables[name]
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 
 TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".bin")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")

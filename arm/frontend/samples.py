@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.arrays import read_raw, read_tensors
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.images import read_image

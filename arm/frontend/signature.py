@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from arm.errors import InputError
-from arm.frontend.arrays import Array, StoredArray, describe, dtype_name, from_numpy, pieces, whole
+from arm.base.errors import InputError
+from arm.frontend.arrays import Array, StoredArray, chunks, describe, dtype_name, from_numpy, whole
 
 Inputs = tuple[torch.Tensor, ...]
 LABEL_KEYS = ("labels", "label", "y", "targets", "target")
@@ -43,7 +43,7 @@ class Signature:
             raise InputError(f"{where}: its inputs have {counts} samples. Give each input the same number.")
         count = counts[0] if counts else 1
         rows = repeat(None) if labels is None else _label_rows(labels, count, where)
-        for _, label, *parts in zip(range(count), rows, *(pieces(array, count) for array in arrays)):
+        for _, label, *parts in zip(range(count), rows, *(chunks(array, count) for array in arrays)):
             yield Sample(tuple(self._fit(index, part, where) for index, part in enumerate(parts)), label)
 
     def arrays(self, data: Any, where: str) -> tuple[list[Array], Array | None]:

@@ -20,11 +20,11 @@ from torch.fx import Node as FxNode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from arm.errors import ArmError, InputError
+from arm.base.errors import ArmError, InputError
 from arm.frontend.trace_complex import Pair, call_with_complex, involves_complex
 from arm.frontend.trace_recorder import Keep, Recorder
-from arm.graph.ir import Graph, Node, Origin, Value
-from arm.graph.program import Program
+from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.program import Program
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent)

@@ -13,10 +13,10 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
-from arm.graph.ir import Graph, Node, Operand, Origin, Value
-from arm.rewrite.builder import inverse
+from arm.ir.builder import inverse
+from arm.ir.graph import Graph, InputRef, Node, Origin, Value
 
 aten = torch.ops.aten
 Keep = Callable[[OpOverload, tuple[Any, ...]], bool]
@@ -119,9 +119,9 @@ class Recorder(TorchDispatchMode):
     def _emit(self, op: OpOverload, arguments: Arguments, results: list[Tensor]) -> list[Value]:
         inputs: list[Value] = []
 
-        def operand(tensor: Tensor) -> Operand:
+        def operand(tensor: Tensor) -> InputRef:
             inputs.append(self.read(tensor))
-            return Operand(len(inputs) - 1)
+            return InputRef(len(inputs) - 1)
 
         args, kwargs = tree_map_only(Tensor, operand, arguments)
         if all(value.data is not None for value in inputs) and torch.Tag.nondeterministic_seeded not in op.tags:

@@ -1,8 +1,7 @@
 """Quantizers and their configs, for torchao's `prepare_pt2e` and `prepare_qat_pt2e`."""
 
-from arm.quantizer.annotate import is_annotated
-from arm.quantizer.arm_quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
-from arm.quantizer.quantization_config import (
+from arm.compat.annotate import is_annotated
+from arm.compat.quantization_config import (
     QuantizationConfig,
     get_symmetric_a8w4_quantization_config,
     get_symmetric_a16w8_quantization_config,
@@ -10,6 +9,7 @@ from arm.quantizer.quantization_config import (
     get_uint8_io_quantization_config,
     get_vgf_snorm_quantization_config,
 )
+from arm.compat.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
 
 __all__ = [
     "EthosUQuantizer",

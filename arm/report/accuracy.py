@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from arm.errors import CheckError, InputError
+from arm.base.errors import CheckError, InputError
 
 EXACT_DB = 99.0  # JSON has no infinity.
 

@@ -39,7 +39,7 @@ def falls(layers: list[Report]) -> list[tuple[Report, float]]:
     return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[0]["sqnr_db"], 0) / 10))
 
 
-def accuracy_mend(report: Report, name: Callable[[Report], str] = place_of) -> str:
+def accuracy_fix(report: Report, name: Callable[[Report], str] = place_of) -> str:
     """Names the layer that loses most, and what to try."""
     if not (found := falls(report["layers"] or [])):
         return ""
@@ -73,7 +73,7 @@ def _accuracy(report: Report) -> Iterator[Change]:
         yield Change(1.5, "Calibrate on real data", detail)
     if sqnr is not None and sqnr < _AMPLE_DB and found:
         weight = 4 if sqnr < 15 else (_AMPLE_DB - sqnr) / 15
-        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_mend(report, name_of), found[0][0])
+        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_fix(report, name_of), found[0][0])
     if report["checked_on"] != "test":
         detail = "Nothing shows yet how it does on inputs that it has not seen. Give --test_data, with labels."
         yield Change(0.05, "Check on held-out data", detail)
@@ -84,12 +84,12 @@ def _cycles(report: Report) -> Iterator[Change]:
     total = sum(layer["cycles"] for layer in costs)
     for rank, layer in enumerate(costs[:3]):
         share = layer["cycles"] / total
-        mend = "Give it fewer channels, or a smaller input."
+        fix = "Give it fewer channels, or a smaller input."
         if any(word in layer["op"] for word in ("permute", "cat", "slice", "pad", "added by")):
-            mend = "It only moves data: keep one layout in the model, and split and join less."
+            fix = "It only moves data: keep one layout in the model, and split and join less."
         elif "linear" in layer["op"] and layer["module"]:
-            mend = f"Give it fewer features, or halve its weights with --module_precision {layer['module']}=a8w4."
-        detail = f"It takes {layer['cycles']:,} cycles, {share:.0%} of the NPU's time. {mend}"
+            fix = f"Give it fewer features, or halve its weights with --module_precision {layer['module']}=a8w4."
+        detail = f"It takes {layer['cycles']:,} cycles, {share:.0%} of the NPU's time. {fix}"
         yield Change(share / (1 + rank), f"Make {name_of(layer)} cheaper", detail, layer)
 
 

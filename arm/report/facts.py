@@ -5,11 +5,11 @@ import re
 from typing import Any
 
 from arm.engines.host import all_nodes, delegates
+from arm.formats.needs import ETHOS_U, needs
+from arm.formats.tensors import dim_order, inputs_of, outputs_of
 from arm.frontend.arrays import dtype_name
-from arm.graph.ir import Origin, Value
-from arm.graph.program import Program
-from arm.pte.tensors import dim_order, inputs_of, outputs_of
-from arm.runtime.needs import ETHOS_U, needs
+from arm.ir.graph import Origin, Value
+from arm.ir.program import Program
 
 Report = dict[str, Any]
 VERSION = 1

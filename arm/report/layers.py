@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from arm.engines.host import all_nodes, delegates
+from arm.formats.needs import ETHOS_U
 from arm.frontend.arrays import dtype_name
-from arm.graph.ir import INT4, Graph, Node, Origin, Value
-from arm.graph.program import Program
+from arm.ir.graph import INT4, Graph, Node, Origin, Value
+from arm.ir.program import Program
 from arm.report.facts import NOT_DELEGATED, Report, source_of
-from arm.runtime.needs import ETHOS_U
 
 _LISTED_TENSORS = 12
 _Moment = tuple[Origin, int, list[Value]]  # What is running, the bytes in use, and the tensors that are alive.

@@ -1,5 +1,5 @@
 // Loading and running. The arena holds the steps, then the planned tensors, then the delegates' scratch.
-// arm/runtime/needs.py computes the same sizes ahead of time.
+// arm/formats/needs.py computes the same sizes ahead of time.
 #include "arm/runtime/program.h"
 #include "arm/runtime/schema.h"
 

@@ -1,4 +1,4 @@
-// The CPU operators that sit at a delegate's edge. arm/runtime/needs.py knows them by their lines in operators.h.
+// The CPU operators that sit at a delegate's edge. arm/formats/needs.py knows them by their lines in operators.h.
 #include "arm/runtime/operators.h"
 
 #include "arm/runtime/quantize.h"

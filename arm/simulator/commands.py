@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from arm.errors import InputError
+from arm.base.errors import InputError
 from arm.simulator.errors import SimulationError
 
 _WIDE = 0x4000  # A second word follows the command.

@@ -1,4 +1,4 @@
-from arm.errors import CheckError
+from arm.base.errors import CheckError
 
 
 class SimulationError(CheckError):

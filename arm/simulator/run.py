@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from arm.backends.ethos_u_payload import unpack
-from arm.errors import InputError
+from arm.base.errors import InputError
+from arm.formats.ethos_u_payload import unpack
 from arm.simulator.commands import read_driver_payload
 from arm.simulator.errors import SimulationError
 from arm.simulator.memory import Buffer, Memory, Region

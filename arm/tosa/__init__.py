@@ -1,14 +1,6 @@
-"""TOSA graphs: their rules, their files, and ways to run them. Also the names for lowering to TOSA through exir."""
+"""Lowering to TOSA through exir."""
 
-import importlib
-from typing import Any
+from arm.compat.compile_spec import TosaCompileSpec, TosaSpecification
+from arm.compat.partitioner import TOSAPartitioner
 
-# Loaded when first used, as they stand on the whole compiler. Under Bazel they need //arm/tosa:compile_spec.
-_MODULES = {"TosaSpecification": "specification", "TosaCompileSpec": "compile_spec", "TOSAPartitioner": "partitioner"}
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__all__ = ["TOSAPartitioner", "TosaCompileSpec", "TosaSpecification"]

@@ -38,9 +38,9 @@ def installed(home, request):
 def test_the_wheel_has_every_file_of_the_product_and_no_test(home):
     names = {name for name in zipfile.ZipFile(next(home.glob("*.whl"))).namelist() if name.startswith("arm/")}
     files = set(run("git", "ls-files", "arm", cwd=home / "source").split())
-    for_developers = ("_test.py", "testdata", "bazel", ".bzl", "/fuzz/")
+    for_developers = ("arm/tests/", "arm/testing/", "bazel", ".bzl", "/fuzz/")
     assert {name for name in files if not any(word in name for word in for_developers)} <= names
-    assert not [name for name in names if name.endswith("_test.py") or "testdata" in name]
+    assert not [name for name in names if any(word in name for word in for_developers)]
 
 
 def test_the_example_compiles_and_runs(installed, tmp_path):

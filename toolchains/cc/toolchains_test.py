@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from arm.installed import find_program
+from arm.base.installed import find_program
 
 HERE = Path(__file__).parent
 ARCHITECTURES = {

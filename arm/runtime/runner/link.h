@@ -1,4 +1,4 @@
-// The pipes between a runner and arm/runtime/link.py, as two files in the host's working directory.
+// The pipes between a runner and arm/engines/link.py, as two files in the host's working directory.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* Where the runner gets its model: from C that arm/runtime/embed.py writes, or from from_file.cc. */
+/* Where the runner gets its model: from C that arm/engines/embed.py writes, or from from_file.cc. */
 #pragma once
 
 #include "arm/runtime/arm_aot.h"

@@ -1,4 +1,4 @@
-// The entry of the shared library that arm/runtime/host.py loads beside ExecuTorch's Python bindings.
+// The entry of the shared library that arm/engines/host_library.py loads beside ExecuTorch's Python bindings.
 #include "arm/runtime/runner/all_kernels.h"
 #include "arm/runtime/stock/adapter.h"
 

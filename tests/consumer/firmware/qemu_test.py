@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 
-from arm.runtime.firmware import qemu_command
-from arm.runtime.link import converse
+from arm.engines.firmware import qemu_command
+from arm.engines.link import converse
 
 U55_128 = 0x7  # The NPU's CONFIG register: 2**7 MACs.
 

@@ -1,4 +1,4 @@
-// Runs the payloads that arm/backends/cortex_m/testing.py lists, each in buffers of just the size that it asks for.
+// Runs the payloads that arm/testing/cortex_m_runner.py lists, each in buffers of just the size that it asks for.
 #include "arm/runtime/boards/board.h"
 #include "arm/runtime/boards/host_files.h"
 #include "arm/runtime/cortex_m/all_kernels.h"

@@ -1,0 +1,58 @@
+"""ETRecords, with which ExecuTorch's Inspector traces the events of a profile back to the model's operators."""
+
+import io
+from collections import defaultdict
+
+from executorch.devtools.etrecord import ETRecord
+from executorch.exir import EdgeCompileConfig, to_edge
+from torch.export import ExportedProgram
+from torch.fx import Node as FxNode
+
+from arm.formats.pte_writer import instruction_nodes
+from arm.frontend.trace import origin_of
+from arm.ir.graph import Node, Origin
+from arm.ir.program import Program
+
+
+def write_etrecord(exported: ExportedProgram, program: Program) -> bytes:
+    """The record holds the model before it was quantized, and ties instructions to it by source line and module."""
+    edge = to_edge(exported, compile_config=EdgeCompileConfig(_check_ir_validity=False)).exported_program()
+    at_place: dict[tuple[str, str], list[FxNode]] = defaultdict(list)
+    for fx_node in edge.graph.nodes:
+        if fx_node.op == "call_function" and "debug_handle" in fx_node.meta:
+            at_place[_place(origin_of(fx_node))].append(fx_node)
+
+    steps = {step: node for step, node in enumerate(instruction_nodes(program)) if node}
+    found: dict[int, list[FxNode]] = {}
+    for step, node in steps.items():
+        if node.op == "call":  # A line may hold several operators.
+            nearby = at_place[_place(node.origin)]
+            found[step] = [each for each in nearby if _name(each.target) == _name(node.attrs["target"])] or nearby
+    on_cpu = {fx_node for fx_nodes in found.values() for fx_node in fx_nodes}
+    delegates = {step: node for step, node in steps.items() if node.op == "delegate"}
+    for step, node in delegates.items():
+        found[step] = [each for place in _places(node) for each in at_place[place] if each not in on_cpu]
+
+    handles = {step: sorted({each.meta["debug_handle"] for each in fx_nodes}) for step, fx_nodes in found.items()}
+    names = {step: {"name": node.attrs["delegate"].backend, "delegate_map": {}} for step, node in delegates.items()}
+    file = io.BytesIO()
+    ETRecord(
+        edge_dialect_program=edge,
+        _debug_handle_map={"forward": {step: each for step, each in sorted(handles.items()) if each}},
+        _delegate_map={"forward": names},
+        _instruction_id_to_num_outs_map={"forward": {step: len(node.outputs) for step, node in steps.items()}},
+    ).save(file)
+    return file.getvalue()
+
+
+def _place(origin: Origin) -> tuple[str, str]:
+    return origin.source, origin.module
+
+
+def _places(node: Node) -> set[tuple[str, str]]:
+    return {_place(inner.origin) for inner in node.attrs["delegate"].graph.nodes}
+
+
+def _name(target: object) -> str:
+    schema = getattr(target, "_schema", None)
+    return schema.name.removesuffix("_copy") if schema else ""

@@ -1,0 +1,67 @@
+"""A request to compile, with its options checked against each other. Imports nothing heavy."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from arm.base.errors import InputError
+from arm.base.options import Options
+from arm.base.target import Family, parse_target
+from arm.base.vela_config import load_config
+from arm.frontend.image_format import ImageFormat
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    calibration_data: Any = None
+    test_data: Any = None
+    images: ImageFormat = field(default_factory=ImageFormat)
+    verify: bool = True
+    try_strict: bool = True  # Export strictly if the non-strict export fails.
+    explicit_layout: bool = False  # On a Cortex-M, leave 4-D inputs in the example's layout.
+
+    def __post_init__(self) -> None:
+        if self.calibration_data is not None and not self.options.quantize:
+            raise InputError("--calibration_data needs --quantize. Add that, or leave the data out.")
+        if not self.verify and (self.test_data is not None or self.options.min_sqnr is not None):
+            raise InputError("--no_verify skips the check that --test_data and --min_sqnr are for. Leave one out.")
+
+
+def resolve_options(target_name: str, **settings: Any) -> Options:
+    """Options with what the target implies filled in. Raises InputError for those that contradict each other."""
+    target = parse_target(target_name)
+    _check_choices(settings)
+    settings.setdefault("quantize", target.integers)
+    options = Options(target, **settings)
+    if options.intermediates:
+        options = replace(options, intermediates=Path(options.intermediates))
+    if target.family is Family.CORTEX_M:
+        options = replace(options, delegate=True)
+    if target.name.endswith("+int16") and options.quantize and options.precision == "auto":
+        options = replace(options, precision="a16w8")
+
+    if options.quantize and not target.integers:
+        raise InputError(f"{target.name} has no integer operators. Leave out --quantize, or use TOSA-1.0+INT.")
+    if not options.quantize and (options.io != "float" or options.precision != "auto" or options.module_precision):
+        raise InputError("--io, --precision and --module_precision need --quantize. Add it.")
+    is_wide = options.io == "int16" or "a16w8" in (options.precision, *options.module_precision.values())
+    if is_wide and not target.int16:
+        raise InputError(f"{target.name} has no 16-bit operators. Use TOSA-1.0+INT+int16.")
+    if options.cpu_fallback == "cortex-m" and not (target.is_ethos_u or target.family is Family.CORTEX_M):
+        raise InputError(f"--cpu_fallback cortex-m is for systems with a Cortex-M, and {target.name} is not one.")
+    if options.debug_mode and not options.intermediates:
+        raise InputError("--enable_debug_mode needs a folder for its files. Give --intermediates DIR.")
+    if target.is_ethos_u:
+        load_config(options)
+    return options
+
+
+def _check_choices(settings: dict[str, Any]) -> None:
+    types = {option.name: option.type for option in fields(Options) if option.name != "target"}
+    modules = [("precision", precision) for precision in settings.get("module_precision", {}).values()]
+    for name, value in (*settings.items(), *modules):
+        if name not in types:
+            raise InputError(f"Unknown option {name!r}. The options are: {', '.join(types)}.")
+        if get_origin(types[name]) is Literal and value not in get_args(types[name]):
+            raise InputError(f"{name}={value!r} is not one of {', '.join(get_args(types[name]))}.")

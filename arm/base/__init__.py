@@ -1,0 +1,1 @@
+"""Errors, files, targets and options. Nothing here imports torch, so that flags are checked at once."""

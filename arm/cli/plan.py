@@ -1,0 +1,113 @@
+"""Turns flags into a request and the paths to write, and refuses what it can without loading torch."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from arm.api.request import Request, resolve_options
+from arm.base.errors import InputError
+from arm.base.files import check_writable
+from arm.base.target import Family
+from arm.cli.process import warn
+from arm.examples import DIGITS
+from arm.frontend.image_format import ImageFormat
+from arm.frontend.limits import MAX_DATA_BYTES, MAX_MODEL_BYTES, check_file
+from arm.frontend.names import data_files, is_variable, model_stem, split_model_name
+
+EXAMPLE = ["--model_name", "digits", "--quantize", "--delegate"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    model_name: str
+    model_input: str | None
+    so_library: Path | None
+    request: Request
+    program: Path  # A .pte or a .bpte.
+    header: Path | None
+    etrecord: Path | None
+    needs_etrecord: bool  # A bundle comes with one if it can.
+    reports: list[Path]
+
+
+def make_plan(args: argparse.Namespace) -> Plan:
+    request = _request(args)
+    path, _ = split_model_name(args.model_name)
+    if path:
+        check_file(path, MAX_MODEL_BYTES)
+    check_inputs(args)
+    for data in (args.calibration_data, args.test_data):
+        data_files(data or [])
+
+    program = _program_path(args, request)
+    etrecord = program.with_name(f"{program.stem}_etrecord.bin") if args.etrecord or args.bundleio else None
+    check_outputs([program, args.header, etrecord, *args.report], [path, *(args.calibration_data or [])])
+    if args.intermediates:
+        check_writable(args.intermediates, folder=True)
+    for flag in ("evaluate", "evaluate_config", "enable_qdq_fusion_pass"):
+        if getattr(args, flag):
+            warn(f"--{flag} has no effect." + " To evaluate a model, give --test_data." * flag.startswith("evaluate"))
+    return Plan(
+        args.model_name,
+        args.model_input,
+        args.so_library,
+        request,
+        program,
+        args.header,
+        etrecord,
+        args.etrecord,
+        args.report,
+    )
+
+
+def check_inputs(args: argparse.Namespace) -> None:
+    if args.model_input and not is_variable(args.model_input):
+        check_file(Path(args.model_input), MAX_DATA_BYTES)
+        data_files([Path(args.model_input)])
+    if args.so_library:
+        check_file(args.so_library, MAX_MODEL_BYTES)
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, dict.fromkeys(outputs)):
+        check_writable(path)
+        if os.path.realpath(path) in taken:
+            raise InputError(
+                f"{path}: this output would overwrite another of the command's files. Choose another path."
+            )
+        taken.add(os.path.realpath(path))
+
+
+def image_format(args: argparse.Namespace) -> ImageFormat:
+    return ImageFormat(args.image_resize, args.image_mean or ImageFormat.mean, args.image_std or ImageFormat.std)
+
+
+def _request(args: argparse.Namespace) -> Request:
+    same = "quantize delegate io precision min_sqnr sram_limit cpu_fallback system_config memory_mode direct_drive"
+    options = resolve_options(
+        args.target,
+        module_precision=dict(args.module_precision or ()),
+        vela_config=args.config,
+        intermediates=args.intermediates,
+        debug_mode=args.enable_debug_mode,
+        **{name: getattr(args, name) for name in same.split()},
+    )
+    calibration, test = args.calibration_data, args.test_data
+    if args.model_name == "digits":
+        calibration = calibration or ([DIGITS / "calibration.npz"] if args.quantize else None)
+        test = test or (None if args.no_verify else [DIGITS / "test.npz"])
+    verify, try_strict = not args.no_verify, not args.non_strict_export
+    return Request(options, calibration, test, image_format(args), verify, try_strict, args.cortex_m_explicit_layout)
+
+
+def _program_path(args: argparse.Namespace, request: Request) -> Path:
+    suffix, output = ".bpte" if args.bundleio else ".pte", Path(args.output or "")
+    if output.suffix.lower() in (".pte", ".bpte"):
+        if output.suffix.lower() != suffix:
+            raise InputError(f"{output}: {'with' if args.bundleio else 'without'} --bundleio it must end in {suffix}.")
+        return output
+    target = request.options.target
+    delegated = args.delegate and target.family is not Family.CORTEX_M
+    return output / f"{model_stem(args.model_name)}_arm_{'delegate_' * delegated}{target.name}{suffix}"

@@ -1,0 +1,111 @@
+"""What both commands do around their work: a quiet and quick start, exit statuses, progress."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import NoReturn
+
+from arm.base.errors import ArmError, CheckError
+
+INTERRUPTED = 130
+
+
+def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | None) -> int:
+    """Run `work` on the arguments, and turn whatever it raises into a message and an exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # Set by `bazel run`.
+        os.chdir(folder)
+    try:
+        work(argv)
+    except SystemExit as stop:  # From --help.
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        print(f"{name}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:
+        if "--debug" in argv:
+            traceback.print_exc()
+        if isinstance(error, ArmError):
+            print(f"{name}: error: {printable(str(error))}", file=sys.stderr)
+            return error.exit_status
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        print(
+            f"{name}: internal error at {where.filename}:{where.lineno}: {type(error).__name__}: "
+            f"{printable(str(error))[:1000]}\nThis is a bug in arm-aot. Please report it, with the output of --debug.",
+            file=sys.stderr,
+        )
+        return ArmError.exit_status
+    return 0
+
+
+def exit_now(status: int) -> NoReturn:
+    """Exit without taking torch's modules apart, which costs more than compiling a small model."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+@contextmanager
+def working(debug: bool) -> Iterator[None]:
+    """Load torch. Meanwhile libraries are quiet, and what the user's code prints goes to stderr."""
+    if debug:
+        logging.basicConfig(level=logging.INFO)
+    disabled, thresholds = logging.root.manager.disable, gc.get_threshold()
+    logging.disable(disabled if debug else logging.CRITICAL)
+    gc.set_threshold(100_000)
+    try:
+        with warnings.catch_warnings(record=not debug), redirect_stdout(sys.stderr):
+            _import_torch()
+            yield
+    finally:
+        logging.disable(disabled)
+        gc.set_threshold(*thresholds)
+        show_progress("")
+
+
+def _import_torch() -> None:
+    if "torch" not in sys.modules:
+        show_progress("Loading PyTorch")
+        gc.disable()  # The imports make millions of objects and next to no garbage.
+        try:
+            import torch  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
+def show_progress(stage: str, done: int = 0, total: int = 0) -> None:
+    """One line that rewrites itself, on a terminal only."""
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        count = f" {done}/{total}" if total else ""
+        print(f"\r\033[K{stage[:1].upper()}{stage[1:]}{count}", end="", file=sys.stderr, flush=True)
+
+
+def conclude(summary: str, concerns: list[str], failure: str | None) -> None:
+    for concern in concerns:
+        if concern != failure:
+            warn(concern)
+    try:
+        print(printable(summary), flush=True)
+    except BrokenPipeError:  # The reader has gone, as `head` does. Later flushes must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if failure:
+        raise CheckError(failure)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A name from a model or a file must not reach a terminal as an escape sequence."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,1 @@
+"""The pipeline, from a graph of ATen calls to a program of delegates."""

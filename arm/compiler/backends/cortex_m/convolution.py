@@ -1,0 +1,268 @@
+"""The convolutions, MATMUL and the pools: all that slides a window."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+import torch
+
+from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES
+from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
+from arm.compiler.backends.cortex_m.movement import View, copy, gathered, padded, view_of
+from arm.compiler.backends.cortex_m.packing import depth_step, pack_conv, pack_depthwise
+from arm.compiler.backends.cortex_m.scaling import Scaling
+from arm.formats.cortex_m_payload import Isa, aligned
+from arm.ir.graph import INT48, Node, Value
+
+_NO_BIAS = Value.constant(torch.zeros(1, dtype=INT48))
+_PATCH_BYTES = 1280
+
+
+@dataclass(frozen=True)
+class Axis:
+    input: int
+    output: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def is_never_empty(self) -> bool:
+        return self.dilation == 1 and self.pad < self.kernel and self.starts[-1] < self.input
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.arange(self.output) * self.stride - self.pad
+
+
+@dataclass(frozen=True)
+class Window:
+    batches: int
+    y: Axis
+    x: Axis
+    channels: int
+
+    @classmethod
+    def of(cls, node: Node, kernel: Sequence[int]) -> "Window":
+        """Over the last two axes before the channels."""
+        source, result, attrs = node.inputs[0].shape, node.output.shape, node.attrs
+        dilation = attrs.get("dilation", (1, 1))
+        y, x = (
+            Axis(source[i - 1], result[i - 1], kernel[i], attrs["stride"][i], dilation[i], attrs["pad"][2 * i])
+            for i in (-2, -1)
+        )
+        return cls(source[0], y, x, source[-1])
+
+    @property
+    def parameters(self) -> list[int]:
+        return [self.batches, *astuple(self.y), *astuple(self.x), self.channels]
+
+    @property
+    def depth(self) -> int:
+        return self.y.kernel * self.x.kernel * self.channels
+
+    @property
+    def pixels(self) -> int:
+        return self.batches * self.y.output * self.x.output
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the patches already lie one after the other in the input."""
+        axes = (self.y, self.x)
+        is_pointwise = all(axis == Axis(axis.input, axis.input, dilation=axis.dilation) for axis in axes)
+        return is_pointwise or all(axis == Axis(axis.input, 1, axis.input, axis.stride) for axis in axes)
+
+    def lead(self, x: Value, output: Value, batch: int = 1, copies: bool = False) -> int:
+        """For a kernel that writes `batch` pixels at a time, and first `copies` their patches or not."""
+        rows, columns = (np.clip(axis.starts, 0, axis.input) for axis in (self.y, self.x))
+        first = (np.arange(self.batches)[:, None] * self.y.input + rows)[..., None] * self.x.input + columns
+        unread = np.append(first * self.channels * x.dtype.itemsize, x.nbytes)
+        unread = np.minimum.accumulate(unread[::-1])[::-1]
+        starts = np.arange(0, self.pixels, batch)
+        ends = np.minimum(starts + batch, self.pixels)
+        return int((ends * (output.nbytes // self.pixels) - unread[ends if copies else starts]).max())
+
+
+@dataclass(frozen=True)
+class Product:
+    """One convolution, whatever operator it comes from, with all that is fused into it."""
+
+    output: Value
+    x: Value
+    weights: Value  # OHWI, or HWC if it is depthwise.
+    bias: Value
+    window: Window
+    scaling: Scaling
+    input_zp: int
+    weight_zp: int = 0
+    weight_batches: int = 1
+
+    @property
+    def channels(self) -> int:
+        return self.output.numel // self.window.pixels
+
+    def constants(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The weights and bias, if the packed kernels can take them."""
+        is_plain = self.output.dtype.itemsize <= 2 and (self.weight_zp, self.weight_batches) == (0, 1)
+        if not is_plain or self.weights.data is None or self.bias.data is None:
+            return None
+        return self.weights.data.numpy(), self.bias.data.numpy()
+
+    def wide(self, kernel: str, work_bytes: int, lead: int) -> Layer:
+        parameters = [self.channels, self.input_zp, self.weight_zp, self.weight_batches, *self.scaling.parameters]
+        inputs = [self.x, self.weights, self.bias, self.scaling.table]
+        return Layer(kernel, self.output, inputs, [*self.window.parameters, *parameters], work_bytes, {0: lead})
+
+
+def lower_pool(selection: Selection, node: Node) -> list[Layer]:
+    x, window = _windowed(selection, node, node.attrs["kernel"])
+    zero_points = [node.attrs.get("input_zp", 0), node.attrs.get("output_zp", 0)]
+    return [_pool(node.op.removesuffix("2d"), node.output, x, window, [*zero_points, 0, 0, 0])]
+
+
+def lower_conv2d(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+    _, weights, bias = node.inputs
+    x, window = _windowed(selection, node, weights.shape[1:3])
+    return [_conv(selection.isa, Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0)))]
+
+
+def lower_depthwise(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+    _, weights, bias = node.inputs
+    x, window = _windowed(selection, node, weights.shape[:2])
+    layers: list[Layer] = []
+    x = gathered(selection, View.of(x).repeated(4, weights.shape[3]), (*x.shape[:3], output.shape[3]), layers)
+    window = replace(window, channels=x.shape[3])
+    product = Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0))
+    return [*layers, _as_pool(product) or _depthwise(selection.isa, product)]
+
+
+def lower_conv3d(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+    """As a CONV2D of each output plane, with the planes that it reads side by side as channels."""
+    (x, weights, bias), attrs = node.inputs, node.attrs
+    (before, after), zero_point, taps = attrs["pad"][:2], attrs.get("input_zp", 0), weights.shape[1]
+    window = Window.of(node, weights.shape[2:4])
+    window = replace(window, batches=output.shape[0] * output.shape[1], channels=taps * window.channels)
+    layers: list[Layer] = []
+    if before or after:
+        x = Value((x.shape[0], before + x.shape[1] + after, *x.shape[2:]), x.dtype)
+        layers += padded(x, node.inputs[0], (0, before, 0, 0, 0), zero_point)
+    planes = View.of(x).repeated(4, taps, View.of(x).steps[1] * attrs["dilation"][0])
+    planes = planes.along(1, 0, output.shape[1], attrs["stride"][0])
+    x = gathered(selection, planes, planes.shape, layers)
+    weights = gathered(selection, View.of(weights).permuted((0, 2, 3, 1, 4)), (weights.numel,), layers)
+    return [*layers, _conv(selection.isa, Product(output, x, weights, bias, window, scaling, zero_point))]
+
+
+def lower_transpose_conv(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+    """As a CONV2D for each phase of the stride, so that no inserted zero is multiplied."""
+    (x, weights, bias), stride = node.inputs, node.attrs["stride"]
+    layers: list[Layer] = []
+    for phases in itertools.product(*(range(min(stride[i], output.shape[1 + i])) for i in (0, 1))):
+        taps, target, axes = View.of(weights), View.of(output), []
+        for axis, phase, step, pad in zip((1, 2), phases, stride, node.attrs["out_pad"][::2]):
+            shift, first = divmod(phase - pad, step)
+            count, length = len(range(first, weights.shape[axis], step)), len(range(phase, output.shape[axis], step))
+            taps = taps.along(axis, first + (count - 1) * step, count, -step)
+            target = target.along(axis, phase, length, step)
+            axes.append(Axis(x.shape[axis], length, max(count, 1), pad=count - 1 - shift))
+        window = Window(x.shape[0], axes[0], axes[1], x.shape[3])
+        if 0 in taps.shape:  # The stride is larger than the kernel.
+            kernel = Value.constant(torch.zeros(output.shape[3], window.depth, dtype=stored_type(weights)))
+        else:
+            kernel = gathered(selection, taps, taps.shape, layers)
+        part = output if target.shape == output.shape else Value(target.shape, output.dtype)
+        layers.append(
+            _conv(selection.isa, Product(part, x, kernel, bias, window, scaling, node.attrs.get("input_zp", 0)))
+        )
+        layers += [] if part is output else copy(target, View.of(part))
+    return layers
+
+
+def lower_matmul(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+    a, b = node.inputs
+    batches, rows, depth = a.shape
+    layers: list[Layer] = []
+    weights = gathered(selection, view_of(selection, b).permuted((0, 2, 1)), (b.numel,), layers)
+    window = Window(batches, Axis(rows, rows), Axis(1, 1), depth)
+    zero_points = (node.attrs.get("a_zp", 0), node.attrs.get("b_zp", 0))
+    product = Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches)
+    if a.dtype != torch.int8 or not scaling.is_simple or product.constants():
+        return [*layers, _conv(selection.isa, product)]
+    parameters = [batches, rows, b.shape[2], depth, *zero_points, *scaling.multiplier, *scaling.shift, *scaling.range]
+    return [*layers, Layer("matmul", output, [a, weights], parameters, 2 * BLOCK_BYTES + depth)]
+
+
+def _windowed(selection: Selection, node: Node, kernel: Sequence[int]) -> tuple[Value, Window]:
+    """TOSA needs the rows and columns that a stride never reaches to be sliced off. The kernels do not."""
+    x, window, crop = node.inputs[0], Window.of(node, kernel), selection.producer(node.inputs[0], "slice")
+    if crop and not any(crop.attrs["start"]) and (whole := crop.inputs[0]).shape[::3] == x.shape[::3]:
+        pairs = list(zip((window.y, window.x), whole.shape[1:3]))
+        if all(axis.input == size or axis.starts[-1] + axis.extent <= axis.input for axis, size in pairs):
+            rows, columns = (replace(axis, input=size) for axis, size in pairs)
+            return whole, replace(window, y=rows, x=columns)
+    return x, window
+
+
+def _pool(kernel: str, output: Value, x: Value, window: Window, parameters: list[int]) -> Layer:
+    return Layer(kernel, output, [x], [*window.parameters, *parameters], leads={0: window.lead(x, output)})
+
+
+def _as_pool(product: Product) -> Layer | None:
+    """A mean comes as a depthwise convolution with weights of 1."""
+    window, x, scaling, weights, bias = product.window, product.x, product.scaling, product.weights, product.bias
+    if weights.data is None or bias.data is None or (weights.data != 1).any() or bias.data.any():
+        return None
+    limits = torch.iinfo(x.dtype)
+    is_plain = (
+        scaling.is_simple
+        and product.output.dtype == x.dtype
+        and (scaling.low, scaling.high) == (limits.min, limits.max)
+    )
+    if not is_plain or not all(axis.is_never_empty for axis in (window.y, window.x)) or scaling.multiplier == (0,):
+        return None
+    scales = scaling.in_32_bits(np.array([window.y.kernel * window.x.kernel << limits.bits]))
+    if scales is None:
+        return None
+    return _pool("avg_pool", product.output, x, window, [product.input_zp, scaling.output_zp, *scales[0]])
+
+
+def _conv(isa: Isa, product: Product) -> Layer:
+    window, x, output = product.window, product.x, product.output
+    depth, size, packed = window.depth, x.dtype.itemsize, None
+    if constants := product.constants():
+        packed = pack_conv(isa, constants[0].reshape(-1, depth), constants[1], size, product.input_zp, product.scaling)
+    if packed is None:
+        return product.wide("wide_conv", 2 * depth, window.lead(x, output, copies=True))
+    slack = 0 if isa is Isa.HELIUM else -depth % depth_step(isa, size)
+    direct = window.is_direct and not slack
+    # A larger batch spreads the cost of starting on each group of weights, and takes more memory.
+    least, most = {Isa.HELIUM: (4, 16), Isa.DSP: (3, 12), Isa.PORTABLE: (1, 8)}[isa]
+    batch = most if direct else min(max(_PATCH_BYTES // (depth * size * least), 1) * least, most)
+    batch = min(batch, window.pixels)
+    widened = 2 * (depth + slack) * (3 if batch >= 3 else 1) if isa is Isa.DSP else 0
+    work_bytes = widened + (0 if direct else (batch * depth + slack) * size)
+    parameters = [*window.parameters, product.channels, product.input_zp, *product.scaling.range, batch, direct]
+    return Layer("conv", output, [x, *packed], parameters, work_bytes, {0: window.lead(x, output, batch, not direct)})
+
+
+def _depthwise(isa: Isa, product: Product) -> Layer:
+    window, x, output, packed = product.window, product.x, product.output, None
+    if constants := product.constants():
+        weights = constants[0].reshape(-1, window.channels).T
+        packed = pack_depthwise(isa, weights, constants[1], x.dtype.itemsize, product.input_zp, product.scaling)
+    if packed is None:
+        return product.wide("wide_depthwise", 0, window.lead(x, output))
+    pixel = window.channels * x.dtype.itemsize
+    y, width = window.y, (window.x.output - 1) * window.x.stride + window.x.extent
+    work_bytes = 4 * aligned(y.kernel * window.x.kernel, 3) + y.extent * width * pixel + 16
+    rows_read = np.arange(window.batches)[:, None] * y.input + np.clip(y.starts + y.extent, 0, y.input)
+    written = np.arange(1, rows_read.size + 1) * (output.nbytes // rows_read.size)
+    lead = int((written - rows_read.ravel() * window.x.input * pixel).max())
+    parameters = [*window.parameters, product.input_zp, *product.scaling.range]
+    return Layer("depthwise", output, [x, packed], parameters, work_bytes, {0: lead})

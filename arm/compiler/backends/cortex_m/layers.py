@@ -1,0 +1,66 @@
+"""What lowering makes: calls of the runtime's kernels, on values that have no place in memory yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from arm.formats.cortex_m_payload import Isa
+from arm.ir.graph import INT4, Graph, Node, Origin, Value
+
+
+@dataclass(eq=False)
+class Layer:
+    kernel: str
+    output: Value
+    inputs: Sequence[Value]
+    parameters: Sequence[int] = ()  # The fields of the kernel's struct, in order.
+    work_bytes: int = 0
+    # By an input's index: the output may overwrite it if it starts at least this many bytes before it.
+    leads: dict[int, int] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
+
+
+class Selection:
+    """The state of one graph's selection, which goes from the last node to the first."""
+
+    def __init__(self, graph: Graph, isa: Isa) -> None:
+        self.isa = isa
+        self._users = graph.users()
+        self._inputs, self._outputs = set(graph.inputs), set(graph.outputs)
+        self._aliases: dict[Value, tuple[Value, int]] = {}
+
+    def producer(self, value: Value, *ops: str) -> Node | None:
+        """Of one of these operators, if any are given. A graph's input may still name a node of the whole model."""
+        node = None if value in self._inputs or value.data is not None else value.node
+        return node if node and (not ops or node.op in ops) else None
+
+    def sole_producer(self, value: Value, *ops: str) -> Node | None:
+        """The same, if only one node reads the value, so that it need not be stored."""
+        is_private = value not in self._outputs and len(set(self._users.get(value, ()))) == 1
+        return self.producer(value, *ops) if is_private else None
+
+    def alias(self, value: Value, base: Value, offset: int = 0) -> Value:
+        self._aliases[value] = (base, offset)
+        return value
+
+    def storage(self, value: Value) -> tuple[Value, int]:
+        """The value that owns its bytes, and where they start there."""
+        offset = 0
+        while value in self._aliases:
+            value, more = self._aliases[value]
+            offset += more
+        return value, offset
+
+
+def stored_type(value: Value) -> torch.dtype:
+    return torch.int8 if value.dtype == INT4 else value.dtype
+
+
+def words(numbers: Sequence[int]) -> Value:
+    return Value.constant(torch.tensor(numbers, dtype=torch.int32))
+
+
+def in_order(output: Value, source: Value) -> int:
+    """The lead of a kernel that reads each element before it writes the one in the same place."""
+    return max(0, output.nbytes - source.nbytes)

@@ -1,0 +1,154 @@
+"""The operators that only move data. All but GATHER and SCATTER are strided copies, or no work at all."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from arm.compiler.backends.cortex_m.elementwise import fill
+from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
+from arm.ir.graph import Node, Shape, Value
+
+_MAX_RANK = 6
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a value's elements, by their places in its flat data."""
+
+    value: Value
+    shape: Shape
+    steps: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, value: Value, shape: Shape | None = None) -> "View":
+        shape = tuple(value.shape if shape is None else shape)
+        return cls(value, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def along(self, axis: int, start: int, length: int, step: int = 1) -> "View":
+        shape, steps = list(self.shape), list(self.steps)
+        shape[axis], steps[axis] = length, steps[axis] * step
+        return View(self.value, tuple(shape), tuple(steps), self.offset + start * self.steps[axis])
+
+    def box(self, starts: Sequence[int], shape: Shape) -> "View":
+        return View(self.value, shape, self.steps, self.offset + sum(map(math.prod, zip(starts, self.steps))))
+
+    def permuted(self, order: Sequence[int]) -> "View":
+        shape, steps = (tuple(sizes[axis] for axis in order) for sizes in (self.shape, self.steps))
+        return View(self.value, shape, steps, self.offset)
+
+    def repeated(self, axis: int, times: int, step: int = 0) -> "View":
+        """With a new axis."""
+        shape, steps = ((*old[:axis], new, *old[axis:]) for old, new in ((self.shape, times), (self.steps, step)))
+        return View(self.value, shape, steps, self.offset)
+
+
+def view_of(selection: Selection, value: Value) -> View:
+    """Looks through the moves that make the value, so that a chain of them is one copy."""
+    node = selection.sole_producer(value, "reshape", "slice", "transpose")
+    return (node and _moved(view_of(selection, node.inputs[0]), node)) or View.of(value)
+
+
+def _moved(view: View, node: Node) -> View | None:
+    """None for a reshape that no steps can express."""
+    attrs, shape = node.attrs, node.output.shape
+    match node.op:
+        case "slice":
+            return view.box(attrs["start"], shape)
+        case "transpose":
+            return view.permuted(attrs["perms"])
+        case "reverse":
+            return view.along(attrs["axis"], shape[attrs["axis"]] - 1, shape[attrs["axis"]], -1)
+        case "tile":
+            for axis, times in enumerate(attrs["multiples"]):
+                view = view.repeated(2 * axis, times)
+            return view
+    try:
+        steps = torch.empty_strided(view.shape, view.steps, device="meta").view(shape).stride()
+    except RuntimeError:
+        return None
+    return View(view.value, shape, steps, view.offset)
+
+
+def copy(target: View, source: View) -> list[Layer]:
+    size = stored_type(source.value).itemsize
+    run = size
+    axes: list[list[int]] = []  # Each is its length and both steps in bytes, and the innermost comes first.
+    for length, to_step, from_step in reversed(list(zip(source.shape, target.steps, source.steps, strict=True))):
+        steps = (to_step * size, from_step * size)
+        if not axes and steps == (run, run):
+            run *= length
+        elif axes and steps == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1][0] *= length
+        elif length > 1:
+            axes.append([length, *steps])
+    if axes and axes[0][0] < 8:  # Each inner loop has a cost of its own, so a short one gives way to the longest.
+        axes.insert(0, axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
+    lengths, to_steps, from_steps = zip(*[*axes, *[[1, 0, 0]] * _MAX_RANK][:_MAX_RANK])
+    layers = []
+    for position in itertools.product(*(range(axis[0]) for axis in axes[_MAX_RANK:])):
+        to, start = (sum(i * axis[side] for i, axis in zip(position, axes[_MAX_RANK:])) for side in (1, 2))
+        to, start = to + target.offset * size, start + source.offset * size
+        parameters = [run, *lengths, to, *to_steps, start, *from_steps]
+        layers.append(Layer("copy", target.value, [source.value], parameters, leads=_leads(run, axes, to - start)))
+    return layers
+
+
+def _leads(run: int, axes: list[list[int]], first_gap: int) -> dict[int, int]:
+    """A copy that reads upwards all the way may write over its source, if it never gets ahead."""
+    extent = run
+    for length, _, step in axes:
+        if step < extent:
+            return {}
+        extent += (length - 1) * step
+    return {0: first_gap + sum((length - 1) * max(to_step - step, 0) for length, to_step, step in axes)}
+
+
+def gathered(selection: Selection, view: View, shape: Shape, layers: list[Layer]) -> Value:
+    """The view's elements as a new value. If that takes a layer, it goes in `layers`."""
+    if view.value.data is not None:
+        flat = view.value.data.reshape(-1).numpy()
+        steps = [step * flat.itemsize for step in view.steps]
+        elements = np.lib.stride_tricks.as_strided(np.ascontiguousarray(flat)[view.offset :], view.shape, steps)
+        return Value.constant(torch.from_numpy(elements.copy()).reshape(shape))
+    result = Value(shape, view.value.dtype)
+    layers += _define(selection, result, view)
+    return result
+
+
+def padded(output: Value, x: Value, before: Sequence[int], value: int) -> list[Layer]:
+    return [fill(output, value), *copy(View.of(output).box(before, x.shape), View.of(x))]
+
+
+def lower_move(selection: Selection, node: Node) -> list[Layer]:
+    x, output, attrs = node.inputs[0], node.output, node.attrs
+    match node.op:
+        case "pad":
+            return padded(output, x, [before for before, _ in attrs["padding"]], int(attrs.get("value", 0)))
+        case "concat":
+            axis, whole = attrs["axis"], View.of(output)
+            starts = itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0)
+            targets = (whole.along(axis, start, part.shape[axis]) for start, part in zip(starts, node.inputs))
+            return [
+                layer for target, part in zip(targets, node.inputs) for layer in copy(target, view_of(selection, part))
+            ]
+        case "gather" | "scatter":
+            indices = node.inputs[1]
+            parameters = [*x.shape[:2], indices.shape[1], x.shape[2] * x.dtype.itemsize]
+            if node.op == "gather":
+                return [Layer("gather", output, [x, indices], parameters)]
+            return [*copy(View.of(output), View.of(x)), Layer("scatter", output, [node.inputs[2], indices], parameters)]
+    view = view_of(selection, x)
+    return _define(selection, output, _moved(view, node) or view)
+
+
+def _define(selection: Selection, output: Value, view: View) -> list[Layer]:
+    target = View.of(output, view.shape)
+    if all(length == 1 or a == b for length, a, b in zip(view.shape, view.steps, target.steps)):
+        selection.alias(output, view.value, view.offset * output.dtype.itemsize)
+        return []
+    return copy(target, view)

@@ -1,0 +1,77 @@
+"""RESCALE, in the two forms that the runtime has: requantize.h and rescale.h."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order, words
+from arm.ir.graph import Node, Value
+from arm.ir.operators import unsigned_ends
+
+_UNSIGNED = {1: torch.uint8, 2: torch.uint16}
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A RESCALE, and the range of a CLAMP after it. Without multipliers it changes nothing."""
+
+    multiplier: tuple[int, ...] = ()
+    shift: tuple[int, ...] = ()
+    input_zp: int = 0
+    output_zp: int = 0
+    low: int = 0
+    high: int = 0
+    double_round: bool = False
+
+    @classmethod
+    def of(cls, node: Node) -> "Scaling":
+        attrs, dtype = node.attrs, node.output.dtype
+        multiplier, shift = tuple(attrs["multiplier"]), tuple(attrs["shift"])
+        if len(set(zip(multiplier, shift))) == 1:
+            multiplier, shift = multiplier[:1], shift[:1]
+        limits = torch.iinfo(_UNSIGNED[dtype.itemsize] if unsigned_ends(node)[1] else dtype)
+        twice = bool(attrs.get("double_round")) and max(shift) > 31
+        return cls(
+            multiplier, shift, attrs.get("input_zp", 0), attrs.get("output_zp", 0), limits.min, limits.max, twice
+        )
+
+    @property
+    def is_simple(self) -> bool:
+        return len(self.shift) == 1 and not self.double_round
+
+    @property
+    def range(self) -> list[int]:
+        return [self.output_zp, self.low, self.high]
+
+    @property
+    def parameters(self) -> list[int]:
+        return [*self.range, self.double_round]
+
+    @property
+    def table(self) -> Value:
+        return words([number for pair in zip(self.multiplier, self.shift) for number in pair])
+
+    def clamped(self, clamp: Node) -> "Scaling":
+        return replace(self, low=int(clamp.attrs["min"]), high=int(clamp.attrs["max"]))
+
+    def in_32_bits(self, bounds: np.ndarray) -> np.ndarray | None:
+        """A row of multiplier, left and right shift for each bound on a sum's size, if that form is exact."""
+        if not self.multiplier or self.double_round:
+            return None
+        multiplier, shift, bounds = np.broadcast_arrays(self.multiplier, self.shift, bounds)
+        spare = np.clip(31 - np.frexp(multiplier)[1], 0, 62 - shift)  # A multiplier for int48 has only 15 bits.
+        multiplier, shift = multiplier << spare, shift + spare
+        left = np.maximum(33 - shift, 0)
+        if np.any(bounds >= 1 << (31 - left)):
+            return None
+        return np.stack([multiplier, left, shift + left - 33], axis=1)
+
+
+def lower_rescale(selection: Selection, node: Node) -> list[Layer]:
+    """Any RESCALE, slowly."""
+    (x,), scaling = node.inputs, Scaling.of(node)
+    if unsigned_ends(node)[0]:
+        x = selection.alias(Value(x.shape, _UNSIGNED[x.dtype.itemsize]), x)
+    parameters = [scaling.input_zp, *scaling.parameters, len(scaling.shift) if len(scaling.shift) > 1 else x.numel]
+    return [Layer("rescale", node.output, [x, scaling.table], parameters, leads={0: in_order(node.output, x)})]

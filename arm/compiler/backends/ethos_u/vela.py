@@ -1,0 +1,134 @@
+"""Runs Vela on a TOSA file, in a fork of this process. Needs no torch."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from arm.base.errors import InputError, Unsupported
+from arm.base.isolate import Failed, isolated
+from arm.base.options import Options
+from arm.base.vela_config import load_config
+from arm.formats.ethos_u_payload import Payload, Port
+
+_STARTED = "compiling\n"  # In the log, what comes before this is about flags, and what comes after is about the graph.
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operation of the NPU."""
+
+    kind: str
+    operator: int  # The index of the TOSA operator that it comes from, or -1.
+    cycles: int
+    ram_bytes: int
+
+
+@dataclass(frozen=True)
+class Result:
+    payload: Payload  # Without the inputs that nothing reads.
+    fast_scratch_bytes: int
+    cycles: int
+    operations: list[Operation]
+
+
+def flags(options: Options) -> list[str]:
+    """What Vela's own command needs, beside --config, to give the same result."""
+    config = load_config(options)
+    return [
+        *(word for flag in options.extra_flags for word in flag.split()),
+        *(("--separate-io-regions", "--cop-format=COP2") if options.direct_drive else ()),
+        f"--accelerator-config={options.target.name}",
+        "--output-format=raw",
+        f"--system-config={config.system_config}",
+        f"--memory-mode={config.memory_mode}",
+    ]
+
+
+def check(options: Options) -> None:
+    """Raises `InputError` if Vela would refuse the options. It takes about 0.1 s more than `load_config`."""
+    _run(options, (), lambda regor, accelerator, system, settings: True)
+
+
+def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = (), database: Path | None = None) -> Result:
+    """Raises `Unsupported` unless all of the graph runs on the NPU. Writes DATABASE_debug.xml if asked."""
+
+    def compile_model(regor: Any, accelerator: str, system: str, settings: str) -> Result:
+        model = regor.compile(accelerator, tosa, "TOSA", system, options=settings, verbose=True)
+        result = _result(model)
+        if database:
+            from ethosu.vela.stats_writer import write_regor_db
+
+            write_regor_db(model.opt_database, str(database))
+        return result
+
+    return _run(options, [*more_flags, "--enable-debug-db"], compile_model)
+
+
+def _run(options: Options, more_flags: Sequence[str], job: Callable[[Any, str, str, str], Any]) -> Any:
+    """Vela's command checks the flags and turns them into its core's settings. `job` takes over from there."""
+    from ethosu import regor
+    from ethosu.vela import vela
+
+    def command() -> Any:
+        results = []
+
+        def take_over(arch: Any, network: str, accelerator: str, system: str, settings: str, *rest: Any) -> None:
+            print(_STARTED, end="", flush=True)
+            results.append(job(regor, accelerator, system, settings))
+
+        sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
+        vela.process_regor = take_over
+        vela.main([*arguments, f"--config={config}", "graph.tosa"])
+        return results[0]
+
+    arguments = [*flags(options), *more_flags]
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "vela.ini")
+        config.write_text(load_config(options).text, encoding="utf-8")
+        try:
+            result, log = isolated(command)
+        except Failed as failure:
+            before, started, after = failure.log.partition(_STARTED)
+            reason = _reason(f"{failure}\n{after}")
+            if not started or re.search(r"not configured|Invalid (System Config|Compiler Options)", reason):
+                cause = before.partition("error: ")[2].strip() or reason
+                raise InputError(f"Vela refuses its flags or {options.vela_config}: {cause}") from None
+            raise Unsupported(f"Vela refuses it: {reason}") from None
+    if any(flag.startswith(("--verbose", "--show")) for flag in arguments):
+        print(log.replace(_STARTED, "", 1), file=sys.stderr)
+    return result
+
+
+def _reason(log: str) -> str:
+    """One line. Vela repeats itself for each operator, and prints some errors as well as raising them."""
+    lines = (line.strip() for line in re.sub(r"\x1b\[[0-9;]*m|Compilation failed: ", "", log).splitlines())
+    return " ".join(dict.fromkeys(filter(None, lines)))[:500]
+
+
+def _result(model: Any) -> Result:
+    report = model.perf_report
+    if report.cpuOps or not model.command_stream:
+        raise ValueError("it leaves an operator on the CPU")
+    tables = model.opt_database.tables
+
+    def rows(name: str) -> list[dict[str, str]]:
+        header = tables[name].header
+        return [dict(zip(header, row, strict=False)) for row in tables[name].data]
+
+    def ports(tensors: list[Any]) -> tuple[Port, ...]:
+        return tuple(Port(tuple(t.shape), t.element_size, t.address, t.region) for t in tensors)
+
+    operators = {row["id"]: int(row["ext_key"]) for row in rows("source")}
+    operations = [
+        Operation(
+            row["operator"], operators.get(row["source_id"], -1), int(row["op_cycles"]), int(row["staging_usage"])
+        )
+        for row in rows("perf")
+    ]
+    weights = model.read_only.data or b"\0"  # As Vela's command writes it when there are none.
+    payload = Payload(model.command_stream, weights, model.scratch.size, ports(model.inputs), ports(model.outputs))
+    return Result(payload, model.scratch_fast.size, report.totalCycles, operations)

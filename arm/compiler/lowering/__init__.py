@@ -1,0 +1,21 @@
+"""One rule for each PyTorch operator: what it is in real-valued TOSA. Importing this package registers them all."""
+
+from arm.compiler.lowering import (  # noqa: F401
+    arithmetic,
+    attention,
+    convolution,
+    functions,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    ordering,
+    pooling,
+    quantized,
+    recurrent,
+    reductions,
+    resampling,
+    sampling,
+    scans,
+    scattering,
+)

@@ -1,0 +1,101 @@
+"""Convolutions of any rank, grouping and direction, as TOSA's 2-D ones."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from arm.base.errors import Unsupported
+from arm.compiler.lowering.rules import Lowering, aten, rule
+from arm.compiler.lowering.windows import Sizes, Window, grouped_conv2d, taps_as_channels
+from arm.ir.graph import Value
+
+
+def per_axis(sizes: int | Sizes, count: int) -> tuple[int, ...]:
+    sizes = [sizes] if isinstance(sizes, int) else list(sizes)
+    return tuple(sizes * count if len(sizes) == 1 else sizes)
+
+
+def both_sides(padding: Sizes) -> tuple[int, ...]:
+    return tuple(amount for amount in padding for _ in range(2))
+
+
+def _forward(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
+    """Channels-last, with one to three spatial axes."""
+    if x.rank == 4:
+        return grouped_conv2d(b, x, weight, bias, groups, window)
+    if x.rank == 3:
+        x, weight = (b.reshape(v, (v.shape[0], 1, *v.shape[1:])) for v in (x, weight))
+        flat = Window((1, *window.stride), (0, 0, *window.pad), (1, *window.dilation))
+        y = grouped_conv2d(b, x, weight, bias, groups, flat)
+        return b.reshape(y, (y.shape[0], *y.shape[2:]))
+    if x.rank != 5:
+        raise Unsupported("a convolution may have at most three spatial dimensions")
+    x, weight, window = taps_as_channels(b, x, weight, groups, window, 1)  # Then the depth can be the batch.
+    planes, kernels = (b.reshape(v, (-1, *v.shape[2:])) for v in (x, weight))
+    y = grouped_conv2d(b, planes, kernels, bias, groups, Window(window.stride[1:], window.pad[2:], window.dilation[1:]))
+    return b.reshape(y, (*x.shape[:2], *y.shape[1:]))
+
+
+def _spread(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
+    """A transposed convolution whose weights vary, as an ordinary one over an input with zeros between its elements."""
+    weight = b.move_axis(b.reshape(weight, (groups, -1, *weight.shape[1:])), 1, -1)
+    weight, pad = b.reshape(weight, (-1, *weight.shape[2:])), []
+    for axis, (step, cut, gap) in enumerate(zip(window.stride, window.pad[::2], window.dilation), 1):
+        single = b.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+        x = b.reshape(b.pad_axis(single, axis + 1, 0, step - 1), (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+        weight = b.reverse(weight, axis)
+        pad += [(weight.shape[axis] - 1) * gap - cut, b.shape[axis + 1] + cut - x.shape[axis]]
+    return _forward(b, x, weight, bias, groups, Window((1,) * (x.rank - 2), pad, window.dilation))
+
+
+def _transposed(b: Lowering, x: Value, weight: Tensor, bias: Tensor, groups: int, window: Window) -> Value:
+    """Each phase of the stride is an ordinary convolution with some of the taps, so no zeros are multiplied."""
+    stride, padding, dilation = window.stride, window.pad[::2], window.dilation
+    rank, outputs = len(stride), weight.shape[1] * groups
+    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)  # O, I, taps
+    pad, skipped, counts = [], [], []
+    for axis, (step, cut, gap, size) in enumerate(zip(stride, padding, dilation, b.shape[2:]), 2):
+        taps = -(-((weight.shape[axis] - 1) * gap + 1) // step)
+        spread = weight.new_zeros(*weight.shape[:axis], taps * step, *weight.shape[axis + 1 :])
+        spread.index_copy_(axis, torch.arange(weight.shape[axis]) * gap, weight)
+        weight = spread.unflatten(axis, (taps, step)).flip(axis).movedim(axis + 1, -1)
+        first, last = cut // step, (cut + size - 1) // step
+        pad += [taps - 1 - first, last + 1 - x.shape[axis - 1]]
+        skipped.append(cut % step)
+        counts.append(last + 1 - first)
+    # O, I, taps, phases -> (O, phases), taps, I
+    weight = weight.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1).flatten(0, rank)
+    offsets = bias.repeat_interleave(math.prod(stride))
+    y = _forward(b, x, b.constant(weight), offsets, groups, Window((1,) * rank, pad, (1,) * rank))
+    y = b.reshape(y, (x.shape[0], *counts, outputs, *stride))
+    interleaved = [axis for i in range(rank) for axis in (1 + i, 2 + rank + i)]
+    y = b.transpose(y, (0, *interleaved, 1 + rank))
+    y = b.reshape(y, (x.shape[0], *(count * step for count, step in zip(counts, stride)), outputs))
+    return b.crop(y, (0, *skipped, 0), (x.shape[0], *b.shape[2:], outputs))
+
+
+@rule(aten.convolution.default)
+def convolution(
+    b: Lowering,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+) -> Value:
+    stride, padding, dilation = (per_axis(sizes, x.rank - 2) for sizes in (stride, padding, dilation))
+    x = b.move_axis(x, 1, -1)
+    offsets = bias.data if bias is not None and bias.data is not None else torch.zeros(b.shape[1], dtype=x.dtype)
+    window = Window(stride, both_sides(padding), dilation)
+    if not transposed:
+        y = _forward(b, x, b.move_axis(weight, 1, -1), offsets, groups, window)
+    elif weight.data is None:
+        y = _spread(b, x, weight, offsets, groups, window)
+    else:
+        y = _transposed(b, x, weight.data, offsets, groups, window)
+    return b.move_axis(y if bias is None or bias.data is not None else b.add(y, b.convert(bias, y.dtype)), -1, 1)

@@ -1,0 +1,99 @@
+"""Splits the calls that stay on the CPU into those that the runtime has kernels for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch._ops import OpOverload
+
+from arm.base.errors import InputError, Unsupported
+from arm.base.target import TARGETS
+from arm.compiler.lowering.rules import RULES, Lowering, aten, lower_call
+from arm.formats.kernels import has_cpu_kernel
+from arm.frontend.trace import split
+from arm.ir.graph import Graph, Node, Value
+from arm.ir.interpreter import call_arguments, run
+
+
+def _names_its_dims(x: Tensor | Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> bool:
+    return len(dims) == len(shifts)
+
+
+# What the stock kernels take, where that is less than PyTorch does. An operand may be a Tensor or a Value.
+_LIMITS: dict[OpOverload, Callable[..., bool]] = {
+    aten.convolution.default: lambda x, *_: len(x.shape) <= 4,
+    aten.roll.default: _names_its_dims,
+    aten.constant_pad_nd.default: lambda x, pad, *_: min(pad, default=0) >= 0,
+    aten.narrow.default: lambda *_: False,  # It aborts on a negative dimension, which a slice takes.
+    # With integers, these give the sign that C does.
+    aten.remainder.Tensor: lambda x, *_: x.dtype.is_floating_point,
+    aten.remainder.Scalar: lambda x, *_: x.dtype.is_floating_point,
+}
+
+
+def has_kernel(op: OpOverload, args: Sequence[Any]) -> bool:
+    """A custom operator brings its own."""
+    if op.namespace not in ("aten", "prims"):
+        return isinstance(op, OpOverload)
+    return has_cpu_kernel(op) and (op not in _LIMITS or _LIMITS[op](*args))
+
+
+def _can_run(node: Node) -> bool:
+    return has_kernel(node.attrs["target"], call_arguments(node, node.inputs)[0])
+
+
+def _by_pytorch(node: Node, operands: list[Tensor]) -> Any:
+    args, kwargs = call_arguments(node, operands)
+    return node.attrs["target"](*args, **kwargs)
+
+
+def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
+    """Our rule gives TOSA, and the built-in TOSA operators are plain PyTorch."""
+    b = Lowering(TARGETS["TOSA-1.0+FP+bf16"], quantized=False)
+    b.wanted = wanted
+    types = [b.inner_dtype(value.dtype) for value in node.inputs]
+    inputs = [
+        Value(v.shape, dtype, data=None if v.data is None else v.data.to(dtype)) for v, dtype in zip(node.inputs, types)
+    ]
+    graph = b.graph(inputs, lower_call(b, node, inputs)[:wanted])
+    results = run(graph, [x.to(dtype) for x, dtype in zip(operands, types)])
+    return [y.to(value.dtype) for y, value in zip(results, node.outputs)]
+
+
+def _parts(node: Node, wanted: int) -> Graph:
+    """The graph gives at least the first `wanted` results."""
+    op = node.attrs["target"]
+    ways: list[Callable[[list[Tensor]], Any]] = [partial(_by_pytorch, node)] * isinstance(op, OpOverload)
+    for way in ways + [partial(_by_rule, node, wanted)] * (op in RULES):
+        try:
+            parts = split(node, way, has_kernel)
+        except Unsupported:
+            continue
+        if parts and len(parts.outputs) >= wanted and all(map(_can_run, parts.nodes)):
+            return parts
+    raise InputError(
+        f"{node.origin.source or 'The model'}: {op} cannot run. It is not delegated ({node.attrs['reason']}), and "
+        "ExecuTorch has no kernel for it. Write it with other operators, or as a custom operator with its own kernel."
+    )
+
+
+def with_kernels(graph: Graph) -> Graph:
+    nodes: list[Node] = []
+    new: dict[Value, Value] = {}
+    needed = {*graph.users(), *graph.outputs}
+
+    def add(node: Node) -> None:
+        nodes.append(replace(node, inputs=tuple(new.get(value, value) for value in node.inputs)))
+
+    for node in graph.nodes:
+        if node.op != "call" or _can_run(node):
+            add(node)
+            continue
+        parts = _parts(node, max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1))
+        new.update(zip(parts.inputs, (new.get(value, value) for value in node.inputs if value.data is None)))
+        for part in parts.nodes:
+            add(replace(part, attrs=part.attrs | {"reason": node.attrs["reason"]}))
+        new.update(zip(node.outputs, (new.get(value, value) for value in parts.outputs)))
+    return Graph(graph.inputs, nodes, [new.get(value, value) for value in graph.outputs]).pruned()

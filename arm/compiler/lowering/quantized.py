@@ -1,0 +1,34 @@
+"""The quantize and dequantize calls of a model that PT2E has converted. Their scales are kept."""
+
+from typing import Any
+
+import torch
+import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed::*.
+
+from arm.base.errors import Unsupported
+from arm.compiler.lowering.rules import Lowering, data_of, rule
+from arm.ir.graph import Quant, Value
+
+_OPS = torch.ops.quantized_decomposed
+
+
+def _quant(b: Lowering, scale: Value | float, zero_point: Value | int, dtype: torch.dtype) -> Quant:
+    if not b.quantized or dtype not in (torch.int8, torch.uint8, torch.int16):
+        raise Unsupported(f"the target has no activations quantized to {dtype}")
+    step, zero = (data_of(x, "scale").item() if isinstance(x, Value) else x for x in (scale, zero_point))
+    if dtype == torch.int16 and zero:
+        raise Unsupported("16-bit activations must be symmetric")
+    return Quant(float(step), int(zero))
+
+
+@rule(_OPS.quantize_per_tensor.default, _OPS.quantize_per_tensor.tensor)
+def quantize(b: Lowering, x: Value, scale: Any, zero_point: Any, low: int, high: int, dtype: torch.dtype) -> Value:
+    quant, limits = _quant(b, scale, zero_point, dtype), torch.iinfo(dtype)
+    if low > limits.min + 1 or high < limits.max:
+        x = b.clamp(x, (low - quant.zero_point) * quant.scale, (high - quant.zero_point) * quant.scale)
+    return b.elementwise("to_integer", x, dtype=dtype, quant=quant)
+
+
+@rule(_OPS.dequantize_per_tensor.default, _OPS.dequantize_per_tensor.tensor)
+def dequantize(b: Lowering, x: Value, scale: Any, zero_point: Any, *_: Any) -> Value:
+    return b.elementwise("from_integer", x, dtype=torch.float32, quant=_quant(b, scale, zero_point, x.dtype))

@@ -1,0 +1,124 @@
+"""A 2-D convolution of any grouping, stride and dilation, as those that the target runs well. Values are NHWC."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from arm.compiler.lowering.linear import matmul
+from arm.compiler.lowering.rules import Lowering
+from arm.ir.builder import with_axis
+from arm.ir.graph import Value
+
+Sizes = Sequence[int]
+MAX_NPU_STRIDE, _MAX_NPU_DILATION = 3, 2  # Past these, Vela makes many small operators of one, or refuses it.
+_MIN_SEPARATE_GROUP = 8  # The MAC array is this wide: a narrower group costs as much as a dense kernel with zeros.
+
+
+class Window(NamedTuple):
+    stride: Sizes
+    pad: Sizes  # Before and after each axis.
+    dilation: Sizes
+
+    def without(self, axis: int) -> "Window":
+        """For what is left to do once the taps along an axis have been gathered."""
+        pad = [0 if at // 2 == axis - 1 else amount for at, amount in enumerate(self.pad)]
+        return Window(with_axis(self.stride, axis - 1, 1), pad, with_axis(self.dilation, axis - 1, 1))
+
+    def positions(self, x: Value, axis: int, taps: int) -> int:
+        room = x.shape[axis] + sum(self.pad[2 * axis - 2 : 2 * axis]) - (taps - 1) * self.dilation[axis - 1]
+        return -(-room // self.stride[axis - 1])
+
+
+def taps_as_channels(
+    b: Lowering, x: Value, weight: Value, groups: int, window: Window, axis: int
+) -> tuple[Value, Value, Window]:
+    """The same convolution with a kernel of 1 along an axis."""
+    taps, step, gap = weight.shape[axis], window.stride[axis - 1], window.dilation[axis - 1]
+    reach = (window.positions(x, axis, taps) - 1) * step + 1
+    x = b.pad_axis(x, axis, *window.pad[2 * axis - 2 : 2 * axis])
+    planes = [b.slice(x, axis, tap * gap, tap * gap + reach, step) for tap in range(taps)]
+    pixels = planes[0].shape[:-1]
+    x = b.reshape(b.concat([b.reshape(plane, (*pixels, groups, -1)) for plane in planes], -1), (*pixels, -1))
+    weight = b.reshape(b.move_axis(weight, axis, -2), (*with_axis(weight.shape, axis, 1)[:-1], -1))
+    return x, weight, window.without(axis)
+
+
+def _as_product(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
+    for axis in (2, 1):
+        x, weight, window = taps_as_channels(b, x, weight, groups, window, axis)
+    rows = b.move_axis(b.reshape(x, (-1, groups, weight.shape[3])), 1, 0)
+    columns = b.move_axis(b.reshape(weight, (groups, -1, weight.shape[3])), 1, 2)
+    y = b.reshape(b.move_axis(matmul(b, rows, columns), 0, 1), (*x.shape[:3], -1))
+    return b.add(y, bias) if bool(bias.any()) else y
+
+
+def _undilated(b: Lowering, x: Value, weight: Tensor, bias: Tensor, groups: int, window: Window) -> Value:
+    """Every d-th row is every row of an image that is d times as wide, and a reshape costs nothing."""
+    (batch, height, width, channels), (outputs, rows, columns, inputs) = x.shape, weight.shape
+    counts = [window.positions(x, axis, weight.shape[axis]) for axis in (1, 2)]
+
+    def again(x: Value, weight: Tensor, window: Window, groups: int = groups, bias: Tensor = bias) -> Value:
+        return grouped_conv2d(b, x, b.constant(weight), bias, groups, window)
+
+    if max(window.stride) > 1:
+        y = again(x, weight, window._replace(stride=(1, 1)))
+        return b.slice(b.slice(y, 1, 0, y.shape[1], window.stride[0]), 2, 0, y.shape[2], window.stride[1])
+    (down, across), (top, bottom, left, right) = window.dilation, window.pad
+    if across > _MAX_NPU_DILATION and height == rows == counts[0] == 1:
+        upright = Window((1, 1), (left, right, 0, 0), (across, 1))
+        y = again(b.reshape(x, (batch, width, 1, channels)), weight.transpose(1, 2), upright)
+    elif across > _MAX_NPU_DILATION and inputs == 1:  # Neighbouring pixels are more channels of a depthwise kernel.
+        x = b.pad_axis(x, 2, left % across, -(width + left % across) % across)
+        x = b.reshape(x, (batch, height, -1, across * channels))
+        after = -(-counts[1] // across) + columns - 1 - left // across - x.shape[2]
+        dense = Window((1, 1), (top, bottom, left // across, after), (down, 1))
+        y = again(x, weight.repeat(across, 1, 1, 1), dense, groups * across, bias.repeat(across))
+        return b.slice(b.reshape(y, (batch, counts[0], -1, outputs)), 2, 0, counts[1])
+    elif across > _MAX_NPU_DILATION:
+        x, stacked, window = taps_as_channels(b, x, b.constant(weight), groups, window, 2)
+        y = grouped_conv2d(b, x, stacked, bias, groups, window)
+    else:
+        x = b.pad(x, [(0, 0), (top % down, -(height + top % down) % down), (left, right), (0, 0)])
+        after = -(-counts[0] // down) + rows - 1 - top // down - x.shape[1] // down
+        dense = Window((1, 1), (top // down, after, 0, x.shape[2] - counts[1]), (1, across))
+        y = again(b.reshape(x, (batch, -1, down * x.shape[2], channels)), weight, dense)
+        y = b.crop(b.reshape(y, (batch, -1, x.shape[2], outputs)), (0, 0, 0, 0), (batch, *counts, outputs))
+    return b.reshape(y, (batch, *counts, outputs))
+
+
+def _dense(weight: Tensor, groups: int) -> Tensor:
+    """Grouped O...I weights with zeros between the groups."""
+    inputs = weight.shape[-1]
+    parts = weight.chunk(groups)
+    return torch.cat([F.pad(part, (i * inputs, (groups - 1 - i) * inputs)) for i, part in enumerate(parts)])
+
+
+def grouped_conv2d(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
+    """Weights are OHWI."""
+    outputs, height, width, inputs = weight.shape
+    data = weight.data
+    if data is None or not x.dtype.is_floating_point:
+        return _as_product(b, x, weight, bias, groups, window)
+    window = window._replace(dilation=[gap if taps > 1 else 1 for gap, taps in zip(window.dilation, (height, width))])
+    if b.target.is_ethos_u and max(window.dilation) > _MAX_NPU_DILATION:
+        return _undilated(b, x, data, bias, groups, window)
+    leaps = b.target.is_ethos_u and any(
+        step > MAX_NPU_STRIDE and window.positions(x, axis, weight.shape[axis]) > 1
+        for axis, step in enumerate(window.stride, 1)
+    )
+    if leaps and max(window.dilation) > 1:
+        x, weight, window = taps_as_channels(b, x, weight, groups, window, 1 if window.dilation[0] > 1 else 2)
+        return grouped_conv2d(b, x, weight, bias, groups, window)
+    if groups > 1 and inputs == 1 and not leaps:  # A dense kernel can shed its stride, by taking blocks as channels.
+        by_channel = data.reshape(groups, outputs // groups, height, width).permute(2, 3, 0, 1)
+        return b.conv2d(x, by_channel, bias, *window, depthwise=True)
+    separate = math.gcd(groups, max(1, groups * inputs // _MIN_SEPARATE_GROUP))
+    share, parts = x.shape[3] // separate, []
+    for i, (w, offsets) in enumerate(zip(data.chunk(separate), bias.chunk(separate))):
+        dense = w if separate == groups else _dense(w, groups // separate)
+        parts.append(b.conv2d(b.slice(x, 3, i * share, (i + 1) * share), dense, offsets, *window))
+    return b.concat(parts, 3)

@@ -1,0 +1,1 @@
+"""Rewrites that serve any target."""

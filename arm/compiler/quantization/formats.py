@@ -1,0 +1,205 @@
+"""Chooses the width and range of each real value.
+
+Choices flow backwards, from readers to producers: a convolution can write any scale at no cost, so it is asked for
+the one that the concatenation, ReLU or table after it needs, and no rescale is left between them.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+import torch
+
+from arm.compiler.quantization.observer import Observer, Range
+from arm.ir.builder import COMPARISONS, MOVEMENT, producer, scalar_of
+from arm.ir.graph import Graph, Node, Quant, Value
+from arm.ir.rebuild import sole_readers
+
+# These pick among their inputs' elements, so the result can keep the inputs' scale.
+KEEP_SCALE = MOVEMENT | {"clamp", "pad", "max_pool2d", "reduce_max", "reduce_min", "resize", "gather"}
+SHARE_SCALE = frozenset({"concat", "select", "maximum", "minimum", "scatter"})
+_SAME_WIDTH = SHARE_SCALE | COMPARISONS | {"add", "sub", "mul", "matmul"}
+_MAX_COARSENING = 2.5  # How much wider than its own a range a value takes to save one of its readers a rescale.
+_HEADROOM = 1.4  # For 16 bits, where a coarser step costs nothing and clipping would be the larger error.
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: torch.dtype
+    quant: Quant
+
+    @classmethod
+    def covering(cls, bounds: Range, dtype: torch.dtype) -> "Format":
+        low, high = min(bounds.low, 0.0), max(bounds.high, 0.0)
+        if dtype == torch.int16:
+            return cls(dtype, Quant(_float32(max(-low, high) / 32767)))
+        scale = _float32((high - low) / 255)
+        return cls(dtype, Quant(scale, torch.iinfo(dtype).min + min(255, round(-low / scale))))
+
+    @property
+    def range(self) -> Range:
+        limits = torch.iinfo(self.dtype)
+        return Range(*((end - self.quant.zero_point) * self.quant.scale for end in (limits.min, limits.max)))
+
+
+def _float32(scale: float) -> float:
+    """As the runtime will hold it. A value that was always zero gets a small step, for want of a better guess."""
+    return torch.tensor(min(max(scale, 1e-30), 1e36) if scale else 2.0**-10).item()
+
+
+def _with_headroom(seen: Range) -> Range:
+    """A power of two, so that like layers get like tables, which are stored once."""
+    peak = max(-seen.low, seen.high)
+    growth = 2 ** math.ceil(math.log2(peak * _HEADROOM)) / peak if peak > 1e-30 else 1.0
+    return Range(seen.low * growth, seen.high * growth)
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype == torch.float32
+
+
+def positive_factor(node: Node) -> float | None:
+    """The number that a node multiplies by, if that is all it does. It only changes what the integers mean."""
+    factors = [scalar_of(value) for value in node.inputs] if node.op == "mul" else []
+    same = all(value.data is not None or value.shape == node.outputs[0].shape for value in node.inputs)
+    return next((factor for factor in factors if factor and 0 < factor < 1e30 and same), None)
+
+
+def passes_through(node: Node) -> bool:
+    return node.op in KEEP_SCALE or positive_factor(node) is not None
+
+
+def _sources(value: Value) -> Sequence[Value]:
+    """The values that hold the same numbers as this one, so that it needs no measuring of its own."""
+    node = value.node
+    same = node and (
+        node.op in ("reshape", "transpose", "tile", "reverse", "concat") or node.attrs.get("mode") == "nearest"
+    )
+    return node.inputs if node and same else ()
+
+
+def unobserved(graph: Graph) -> set[Value]:
+    """The values whose range follows from another's."""
+    clamped = {value for value, reader in sole_readers(graph).items() if reader.op == "clamp" and value.node}
+    return {value for value in clamped if producer(value, "conv2d", "depthwise_conv2d")}
+
+
+def wide_values(graph: Graph, seeds: Iterable[Value]) -> set[Value]:
+    """The seeds, the inputs of wide nodes, and every value that must have their width."""
+    implied: dict[Value, list[Value]] = {}
+    pending = list(seeds)
+    for node in graph.nodes:
+        inputs = [value for value in node.inputs if is_float(value) and value.data is None]
+        outputs = [value for value in node.outputs if is_float(value)]
+        if node.attrs.get("wide"):
+            pending += inputs
+        tied = inputs + outputs if passes_through(node) or node.op in SHARE_SCALE else inputs * (node.op in _SAME_WIDTH)
+        for value in tied:
+            implied.setdefault(value, []).extend(tied)
+        if node.op == "function":
+            implied.setdefault(node.output, []).extend(inputs)
+    wide: set[Value] = set()
+    while pending:
+        value = pending.pop()
+        if value not in wide:
+            wide.add(value)
+            pending += implied.get(value, ())
+    return wide
+
+
+def _unsaturated(node: Node, bounds: Range, output: Format) -> Range:
+    """Without the ends of `bounds` over which a function's quantized result no longer changes."""
+    x = torch.linspace(*bounds, 1025)
+    y = node.attrs["fn"](x).clamp(*output.range)
+    moving_up = ((y - y[0]).abs() > output.quant.scale / 4).nonzero()
+    moving_down = ((y - y[-1]).abs() > output.quant.scale / 4).nonzero()
+    if not len(moving_up) or not len(moving_down) or bool(y.isnan().any()):
+        return bounds
+    return Range(x[moving_up[0] - 1].item(), x[moving_down[-1] + 1].item())
+
+
+class Formats:
+    def __init__(
+        self, graph: Graph, observers: Mapping[Value, Observer], wide: set[Value], tied: Iterable[tuple[Value, Value]]
+    ) -> None:
+        """Each pair in `tied` is a state before and after a call."""
+        self.observers, self.wide = observers, wide
+        self._own: dict[tuple[Value, torch.dtype], Range] = {}
+        self._asked: dict[Value, list[tuple[Range, bool]]] = {}  # By each reader; True if only to save a rescale.
+        self._pinned: dict[Value, Format] = {}
+        for node in graph.nodes:  # In order, so that a long chain of concatenations needs no deep recursion.
+            if is_float(node.outputs[0]) and _sources(node.outputs[0]):
+                self.own(node.output)
+        for value in filter(is_float, graph.outputs):
+            self._ask(value, self.own(value))
+        for pair in tied:
+            for value in filter(is_float, pair):
+                self._ask(value, self.own(pair[0]) | self.own(pair[1]))
+        for node in reversed(graph.nodes):
+            self._visit(node)
+
+    def dtype(self, value: Value) -> torch.dtype:
+        return torch.int16 if value in self.wide else torch.int8
+
+    def own(self, value: Value, dtype: torch.dtype | None = None) -> Range:
+        observer = self.observers.get(value)
+        if value.node and observer and not observer.is_masked and (sources := _sources(value)):
+            dtype = dtype or self.dtype(value)
+            key = (value, dtype)
+            if key not in self._own:
+                self._own[key] = reduce(or_, (self.own(source, dtype) for source in sources))
+            return self._own[key]
+        if value.data is not None and observer is None:
+            finite = value.data.nan_to_num(0.0, 0.0, 0.0) if value.numel else torch.zeros(())
+            return Range(finite.min().item(), finite.max().item())
+        assert observer is not None
+        if value.data is not None:
+            return observer.seen
+        if (dtype or self.dtype(value)) == torch.int16:
+            return _with_headroom(observer.seen)
+        if (value, torch.int8) not in self._own:
+            self._own[value, torch.int8] = observer.best_range(255)
+        return self._own[value, torch.int8]
+
+    def range(self, value: Value) -> Range:
+        asked = self._asked.get(value) or [(self.own(value), False)]
+        everything = reduce(or_, (bounds for bounds, _ in asked))
+        needed = [bounds for bounds, is_optional in asked if not is_optional]
+        if needed and len(needed) < len(asked):
+            least = reduce(or_, needed) | self.own(value)
+            return least if everything.span > _MAX_COARSENING * least.span else everything
+        return everything
+
+    def __getitem__(self, value: Value) -> Format:
+        return self._pinned.get(value) or Format.covering(self.range(value), self.dtype(value))
+
+    def narrow(self, value: Value) -> Format:
+        """For a reader that takes only 8 bits."""
+        return Format.covering(self.own(value, torch.int8), torch.int8)
+
+    def _ask(self, value: Value, bounds: Range, is_optional: bool = False) -> None:
+        self._asked.setdefault(value, []).append((bounds, is_optional))
+
+    def _visit(self, node: Node) -> None:
+        inputs = [value for value in node.inputs if is_float(value) and value.data is None]
+        factor, result = positive_factor(node) or 1.0, node.outputs[0]
+        for value in inputs:
+            if node.op == "to_integer":
+                is_unsigned, quant = result.dtype == torch.uint8, node.attrs["quant"]
+                signed = Format(torch.int8, Quant(quant.scale, quant.zero_point - 128))
+                self._pinned[value] = signed if is_unsigned else Format(result.dtype, quant)
+                self._ask(value, self._pinned[value].range)
+            elif passes_through(node) or node.op in SHARE_SCALE:
+                self._ask(value, Range(*(end / factor for end in self.range(result))), node.op in SHARE_SCALE)
+                if result in self._pinned and factor == 1 and len(self._asked[value]) == 1:
+                    self._pinned[value] = self._pinned[result]
+            elif node.op == "function":
+                self._ask(value, _unsaturated(node, self.own(value), self[result]))
+            elif node.op in COMPARISONS or node.op == "argmax":
+                self._ask(value, reduce(or_, (self.observers[each].seen for each in inputs)))
+            else:
+                self._ask(value, self.own(value))
+            if len(self._asked[value]) > 1 and node.op != "to_integer":
+                self._pinned.pop(value, None)

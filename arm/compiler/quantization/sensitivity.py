@@ -1,0 +1,79 @@
+"""Where quantization hurts."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from arm.compiler.quantization.calibrate import Sample
+from arm.compiler.quantization.formats import is_float
+from arm.compiler.quantization.integer import Fixed
+from arm.compiler.quantization.observer import Observer
+from arm.ir.builder import producer
+from arm.ir.graph import Graph, Value
+from arm.ir.interpreter import dequantized, quantized, run
+
+_COST_OF_ANY_LAYER = 1000
+_MIN_STEPS = 16  # With fewer than this of a shared scale, a tensor has lost half of its 8 bits.
+
+
+def by_noise_per_cost(
+    graph: Graph, states: Sequence[Tensor], sample: Sample, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
+) -> list[Value]:
+    """First the candidates whose rounding reaches the outputs most for their size. One backward pass finds it."""
+    errors: dict[Value, Tensor] = {}
+    probes: dict[Value, Tensor] = {}
+
+    def visit(value: Value, tensor: Tensor) -> Tensor:
+        if value not in fixed or not is_float(value):
+            return tensor
+        x, plain = fixed[value], tensor.detach()
+        errors[value] = dequantized(quantized(plain, x.quant, x.value.dtype), x.quant) - plain
+        probes[value] = torch.zeros_like(plain, requires_grad=True)
+        return tensor + probes[value]
+
+    noise, generator = dict.fromkeys(candidates, 0.0), torch.Generator().manual_seed(0)
+    with torch.enable_grad():
+        outputs = [
+            y for y in run(_differentiable(graph), [x.clone() for x in (*sample, *states)], visit) if y.requires_grad
+        ]
+        if outputs:
+            terms = [
+                (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in outputs
+            ]
+            total = sum(terms[1:], terms[0])
+            slopes = torch.autograd.grad(total, list(probes.values()), allow_unused=True)
+            for (value, error), slope in zip(errors.items(), slopes):
+                if value in noise and slope is not None:
+                    noise[value] = (slope * error).nan_to_num(0.0, 0.0, 0.0).square().sum().item()
+    return sorted(candidates, key=lambda value: -noise[value] / _cost(value))
+
+
+def _cost(value: Value) -> int:
+    """Of widening it, in elements. A looked-up value takes its whole table with it."""
+    lookup = producer(value, "gather")
+    return (lookup.inputs[0] if lookup else value).numel + _COST_OF_ANY_LAYER
+
+
+def _differentiable(graph: Graph) -> Graph:
+    """Autograd refuses to keep the constants that tracing made in inference mode, so they are copied."""
+    for value in graph.users():
+        if value.data is not None and value.data.is_inference():
+            value.data = value.data.clone()
+    return graph
+
+
+def shared_scale_warnings(graph: Graph, observers: Mapping[Value, Observer], fixed: Mapping[Value, Fixed]) -> list[str]:
+    warnings = []
+    for node in graph.nodes:
+        if node.op == "concat" and node.output in fixed:
+            spans = [observers[value].seen.span for value in node.inputs if value in observers]
+            smallest = min(filter(None, spans), default=None)
+            if smallest and smallest < _MIN_STEPS * fixed[node.output].quant.scale and max(spans) > 8 * smallest:
+                warnings.append(
+                    f"{node.origin.source or node.origin.op}: tensors of very different ranges ({smallest:.3g} and"
+                    f" {max(spans):.3g}) are joined and share one scale, which leaves the smaller"
+                    f" {smallest / fixed[node.output].quant.scale:.0f} steps."
+                    " Keep them apart, or use --precision a16w8."
+                )
+    return warnings

@@ -1,0 +1,340 @@
+"""Lowers each real-valued operator to integers, and converts at the edges of the CPU's operators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from arm.base.errors import Unsupported
+from arm.base.target import Target
+from arm.compiler.quantization.formats import KEEP_SCALE, SHARE_SCALE, Format, Formats, is_float, positive_factor
+from arm.compiler.quantization.integer import Fixed, IntegerBuilder
+from arm.compiler.quantization.weights import quantize_weights
+from arm.ir.builder import COMPARISONS, CONVOLUTIONS, is_square, producer, scalar_of, unreshaped
+from arm.ir.graph import INT4, INT48, Graph, Node, Origin, Quant, Value
+from arm.ir.interpreter import quantized
+
+_IO_TYPES = {"int8": torch.int8, "uint8": torch.uint8, "int16": torch.int16}
+_MAX_SPREAD = 16  # Between the largest and the smallest sum of squares, for 16 bits to do.
+
+
+def summed_squares(value: Value) -> Node | None:
+    """The REDUCE_SUM behind `value`, if it adds up squares."""
+    total = producer(unreshaped(value), "reduce_sum")
+    return total if total and is_square(total.inputs[0]) else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every choice that lowering needs."""
+
+    formats: Formats
+    precise: set[Value]  # Wide values that convolutions read in full, at twice the cycles.
+    weight_bits: Callable[[Origin], int]
+    keeps_grids: bool  # The model's weights were quantized before.
+    io: str
+    state_count: int
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph
+    fixed: dict[Value, Fixed]  # For each real value that has integers.
+    refused: dict[Origin, str]
+
+
+class _Lowerer:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.formats, self.target = plan, plan.formats, target
+        self.b = IntegerBuilder(target, quantized=True)
+        self.fixed: dict[Value, Fixed] = {}
+        self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not real have only this form.
+        self.converted: dict[tuple[Value, Format], Fixed] = {}
+
+    # The forms of a value.
+
+    def integers(self, value: Value, to: Format | None = None) -> Fixed:
+        if value.data is not None:
+            to = to or Format.covering(self.formats.own(value), self.formats.dtype(value))
+            return Fixed(Value.constant(quantized(value.data, to.quant, to.dtype)), to.quant)
+        if value not in self.fixed:
+            chosen = self.formats[value]
+            output = Value(value.shape, chosen.dtype, chosen.quant, dim_order=value.dim_order)
+            self.b.nodes.append(Node("quantize", (self.plain[value],), (output,), origin=self.b.origin))
+            self.fixed[value] = Fixed(output, chosen.quant)
+        if to and (value, to) not in self.converted:
+            self.converted[value, to] = self.b.convert(self.fixed[value], to)
+        return self.converted[value, to] if to else self.fixed[value]
+
+    def in_type(self, value: Value, dtype: torch.dtype) -> Fixed:
+        if value.data is not None:
+            return self.integers(value, Format.covering(self.formats.own(value), dtype))
+        x = self.integers(value)
+        if x.value.dtype == dtype:
+            return x
+        exact = Format(dtype, Quant(x.quant.scale / 128))
+        return self.integers(value, exact if dtype == torch.int16 else self.formats.narrow(value))
+
+    def alike(self, node: Node) -> list[Fixed]:
+        """The operands in one width. A constant has no width of its own, so a precise result asks for it too."""
+        is_wide = any(
+            self.integers(value).value.dtype == torch.int16 if value.data is None else node.output in self.plan.precise
+            for value in node.inputs
+        )
+        return [self.in_type(value, torch.int16 if is_wide else torch.int8) for value in node.inputs]
+
+    def labelled(self, x: Fixed) -> Value:
+        """A value that says its own scale, as one at the edge of a delegate must."""
+        if x.value.quant == x.quant:
+            return x.value
+        output = Value(x.value.shape, x.value.dtype, x.quant, dim_order=x.value.dim_order)
+        self.b.nodes.append(Node("identity", (x.value,), (output,), origin=self.b.origin))
+        return output
+
+    def for_cpu(self, value: Value) -> Value:
+        if value.data is None and value not in self.plain:
+            self.plain[value] = Value(value.shape, value.dtype, dim_order=value.dim_order)
+            source = self.labelled(self.fixed[value])
+            self.b.nodes.append(Node("dequantize", (source,), (self.plain[value],), origin=self.b.origin))
+        return self.plain.get(value, value)
+
+    def io_format(self, value: Value, inner: Format) -> Format:
+        dtype = _IO_TYPES[self.plan.io]
+        if dtype.itemsize != inner.dtype.itemsize:
+            return Format.covering(self.formats.own(value, torch.int16 if dtype == torch.int16 else torch.int8), dtype)
+        return Format(dtype, Quant(inner.quant.scale, inner.quant.zero_point + 128 * (dtype == torch.uint8)))
+
+    def add_input(self, value: Value, is_state: bool) -> Value:
+        if self.plan.io == "float" or is_state or not is_float(value):
+            return self.plain.setdefault(value, value)
+        outer = self.io_format(value, self.formats[value])
+        given = Value(value.shape, outer.dtype, outer.quant, dim_order=value.dim_order)
+        self.fixed[value] = self.b.convert(Fixed(given, outer.quant), self.formats[value])
+        return given
+
+    def output(self, value: Value, is_state: bool) -> Value:
+        if self.plan.io == "float" or is_state or not is_float(value):
+            return self.for_cpu(value)
+        x = self.integers(value)
+        return self.labelled(self.b.convert(x, self.io_format(value, x.format)))
+
+    # Operators. Each gives a Fixed for a real result and a Value for any other.
+
+    def lower(self, node: Node) -> Fixed | Value:
+        if factor := positive_factor(node):
+            x = self.integers(next(value for value in node.inputs if value.data is None))
+            return Fixed(x.value, replace(x.quant, scale=x.quant.scale * factor))
+        for family, method in (
+            (KEEP_SCALE, self.keep_scale),
+            (SHARE_SCALE, self.share_scale),
+            (CONVOLUTIONS, self.convolution),
+            (COMPARISONS, self.comparison),
+        ):
+            if node.op in family:
+                return method(node)
+        if node.op in ("add", "sub"):
+            x, y = self.alike(node)
+            return self.b.sum_of(node.op, x, y, to=self.formats[node.output])
+        if node.op == "mul":
+            x, y = self.alike(node)
+            return self.b.product(x, y, to=self.formats[node.output])
+        if node.op not in ("function", "matmul", "reduce_sum", "argmax", "cast", "to_integer", "from_integer"):
+            raise Unsupported(f"{node.op} has no integer form")
+        return getattr(self, node.op)(node)
+
+    def like(self, node: Node, *inputs: Value, dtype: torch.dtype | None = None, **attrs: object) -> Value:
+        """The node itself, over integers and without its hints."""
+        kept = {key: value for key, value in node.attrs.items() if key not in ("wide", "logits", "factor")}
+        output = Value(node.output.shape, dtype or inputs[0].dtype, dim_order=node.output.dim_order)
+        self.b.nodes.append(Node(node.op, inputs, (output,), kept | attrs, node.origin))
+        return output
+
+    def keep_scale(self, node: Node) -> Fixed:
+        source, to = node.inputs[0], self.formats[node.output]
+        x = self.in_type(source, to.dtype) if source.data is not None else self.integers(source)
+        if node.op in ("max_pool2d", "resize") and not self.target.int16:
+            x = self.in_type(source, torch.int8)
+        low, high = x.format.range
+        brought_in = [node.attrs[key] for key in {"pad": ("value",), "clamp": ("min", "max")}.get(node.op, ())]
+        if any(to.range.low <= n <= to.range.high and not low <= n <= high for n in brought_in):
+            x = (
+                self.integers(source, to)
+                if node.op == "pad" or node.attrs["min"] > high or node.attrs["max"] < low
+                else x
+            )
+
+        def steps(real: float) -> int:
+            return int(quantized(torch.tensor(float(real)), x.quant, x.value.dtype))
+
+        if node.op == "clamp":
+            bounds, limits = (steps(node.attrs["min"]), steps(node.attrs["max"])), torch.iinfo(x.value.dtype)
+            if bounds == (limits.min, limits.max):
+                return x
+            return Fixed(self.like(node, x.value, min=bounds[0], max=bounds[1]), x.quant)
+        if node.op == "pad":
+            return Fixed(self.like(node, x.value, value=steps(node.attrs["value"])), x.quant)
+        if node.op == "resize" and node.attrs["mode"] == "bilinear":
+            total = self.like(node, x.value, dtype=INT48 if x.value.dtype == torch.int16 else torch.int32)
+            rows, _, columns, _ = node.attrs["scale"]
+            return Fixed(self.b.rescale(total, [1 / (rows * columns)], x.value.dtype), x.quant)
+        return Fixed(self.like(node, x.value, *map(self.for_cpu, node.inputs[1:])), x.quant)
+
+    def share_scale(self, node: Node) -> Fixed:
+        present = {self.integers(value).format for value in node.inputs if is_float(value) and value.data is None}
+        has_constants = any(is_float(value) and value.data is not None for value in node.inputs)
+        to = present.pop() if len(present) == 1 and not has_constants else self.formats[node.output]
+        inputs = [self.integers(value, to).value if is_float(value) else self.for_cpu(value) for value in node.inputs]
+        if node.op in ("maximum", "minimum"):
+            extreme = self.like(node, *(self.b.rescale(x, [1.0], torch.int32) for x in inputs))
+            return Fixed(self.b.rescale(extreme, [1.0], to.dtype), to.quant)
+        return Fixed(self.like(node, *inputs, dtype=to.dtype), to.quant)
+
+    def comparison(self, node: Node) -> Value:
+        if all(value.data is None for value in node.inputs):
+            return self.like(node, *self.b.aligned(*self.alike(node))[:2], dtype=torch.bool)
+        # A constant needs no range: it is counted in the other side's steps, finely unless it is to be equal.
+        x = self.integers(next(value for value in node.inputs if value.data is None))
+        factor = 1 if node.op == "equal" else 256
+
+        def side(value: Value) -> Value:
+            if value.data is None:
+                return self.b.widened(x, factor)
+            steps = quantized(value.data, Quant(x.quant.scale / factor), torch.int32)
+            return Value.constant(steps.clamp(-(2**29), 2**29))
+
+        return self.like(node, *map(side, node.inputs), dtype=torch.bool)
+
+    def multiplied(self, node: Node, operands: Sequence[Value], takes_16: bool) -> torch.dtype:
+        """The width in which a node that multiplies and accumulates reads its operands."""
+        wants_16 = node.attrs.get("wide") or any(value in self.plan.precise for value in operands)
+        has_16 = any(self.integers(v).value.dtype == torch.int16 for v in operands if v.data is None)
+        return torch.int16 if takes_16 and has_16 and (wants_16 or self.plan.keeps_grids) else torch.int8
+
+    def convolution(self, node: Node) -> Fixed:
+        source, weight, bias = node.inputs
+        if weight.data is None or bias.data is None:
+            raise Unsupported("its weights must be constant")
+        dtype = self.multiplied(node, [source], self.target.int16)
+        x, is_wide, is_depthwise = self.in_type(source, dtype), dtype == torch.int16, node.op != "conv2d"
+        rows = weight.data.flatten(0, 1).flatten(1).T if is_depthwise else weight.data.flatten(1)
+        means = self.formats.observers[source].channel_means if source.data is None else None
+        if means is not None and is_depthwise:
+            means = means.repeat_interleave(weight.shape[3])[:, None]
+        elif means is not None:
+            means = means.repeat(weight.shape[1] * weight.shape[2])
+        is_sum = scalar_of(weight) is not None
+        bits = 2 if is_sum else 8 if is_wide else self.plan.weight_bits(node.origin)
+        made = quantize_weights(
+            rows,
+            bias.data,
+            x.quant.scale,
+            means,
+            bits=bits,
+            bias_bits=36 if is_wide else 28,
+            keep_grid=self.plan.keeps_grids and not is_sum,
+        )
+        steps = (made.steps.T if is_depthwise else made.steps).reshape(weight.shape).contiguous()
+        accumulator = INT48 if is_wide else torch.int32
+        kernel = Value(weight.shape, INT4 if bits == 4 else torch.int8, data=steps)
+        offsets = self.b.constant(made.bias.to(accumulator))
+        total = self.like(node, x.value, kernel, offsets, dtype=accumulator, input_zp=x.quant.zero_point)
+        bound = (made.steps.abs().sum(1) * x.magnitude + made.bias.abs()).max().item()
+        # Past 2**29 the bound is a worst case that no real input comes near.
+        return self.b.finish(
+            total, (made.scales * x.quant.scale).tolist(), min(bound, 2**29), self.formats[node.output]
+        )
+
+    def matmul(self, node: Node) -> Fixed:
+        dtype = self.multiplied(node, node.inputs, self.target.int16 and not self.target.is_u55_like)
+        a, b = (self.in_type(value, dtype) for value in node.inputs)
+        accumulator = INT48 if dtype == torch.int16 else torch.int32
+        total = self.like(node, a.value, b.value, dtype=accumulator, a_zp=a.quant.zero_point, b_zp=b.quant.zero_point)
+        bound = min(a.magnitude * b.magnitude * a.value.shape[2], 2**29)
+        return self.b.finish(total, [a.quant.scale * b.quant.scale], bound, self.formats[node.output])
+
+    def reduce_sum(self, node: Node) -> Fixed:
+        x = self.integers(node.inputs[0])
+        worst = x.magnitude * x.value.shape[node.attrs["axis"]]
+        factor = min(1.0, 2**29 / worst)
+        total = self.like(node, self.b.widened(x, factor))
+        return self.b.finish(
+            total, [x.quant.scale / factor * node.attrs.get("factor", 1.0)], worst * factor, self.formats[node.output]
+        )
+
+    def function(self, node: Node) -> Fixed:
+        (source,), to, fn = node.inputs, self.formats[node.output], node.attrs["fn"]
+        seen, total = self.formats.observers[source].seen, summed_squares(source)
+        if total and (seen.high > _MAX_SPREAD * seen.low or source not in self.formats.wide):
+            roots = total.inputs[0].node.inputs[0]  # type: ignore[union-attr]
+            x = self.b.sum_of_squares(self.integers(roots), total.attrs["axis"], total.attrs["factor"])
+            x = Fixed(self.b.reshape(x.value, source.shape), x.quant)
+            step = Format.covering(self.formats.own(source, torch.int16), torch.int16).quant.scale
+        else:
+            x = self.in_type(source, torch.int16) if to.dtype == torch.int16 else self.integers(source)
+            step = x.quant.scale
+        if x.value.dtype == torch.int8:
+            return self.b.lookup(x, fn, to)
+        inner = to if to.dtype == torch.int16 else Format.covering(to.range, torch.int16)
+        return self.b.convert(self.b.interpolate(x, step, fn, inner, seen), to)
+
+    def argmax(self, node: Node) -> Value:
+        takes_16 = self.target.int16 and not self.target.is_u55_like
+        x = self.integers(node.inputs[0]) if takes_16 else self.in_type(node.inputs[0], torch.int8)
+        return self.like(node, x.value, dtype=torch.int32)
+
+    def cast(self, node: Node) -> Fixed | Value:
+        (source,), dtype = node.inputs, node.output.dtype
+        if is_float(source):
+            x = self.integers(source)
+            return self.b.convert(x, Format(dtype, Quant(1.0))).value
+        whole = self.for_cpu(source)
+        if whole.dtype in (torch.bool, torch.int8, torch.uint8, torch.int16):
+            return self.signed(
+                Fixed(self.b.cast(whole, torch.int8) if whole.dtype == torch.bool else whole, Quant(1.0))
+            )
+        seen, to = self.formats.observers[source].seen, self.formats[node.output]
+        if to.quant.scale < 1:  # Whole numbers stay whole, with as much room around them as there is.
+            middle = round((min(seen.low, 0) + max(seen.high, 0)) / 2)
+            to = Format(to.dtype, Quant(1.0, 0 if to.dtype == torch.int16 else max(-128, min(127, -middle))))
+        return self.b.finish(whole, [1.0], max(-seen.low, seen.high), to)
+
+    def signed(self, x: Fixed) -> Fixed:
+        is_unsigned = x.value.dtype == torch.uint8
+        return (
+            self.b.convert(x, Format(torch.int8, replace(x.quant, zero_point=x.quant.zero_point - 128)))
+            if is_unsigned
+            else x
+        )
+
+    def to_integer(self, node: Node) -> Value:
+        return self.integers(node.inputs[0], Format(node.output.dtype, node.attrs["quant"])).value
+
+    def from_integer(self, node: Node) -> Fixed:
+        return self.signed(Fixed(self.for_cpu(node.inputs[0]), node.attrs["quant"]))
+
+
+def lower_to_integers(graph: Graph, plan: Plan, target: Target) -> Lowered:
+    lowerer, refused = _Lowerer(plan, target), {}
+    b = lowerer.b
+    inputs = [lowerer.add_input(v, i >= len(graph.inputs) - plan.state_count) for i, v in enumerate(graph.inputs)]
+    for node in graph.nodes:
+        b.origin = node.origin
+        if node.op != "call" and any(map(is_float, (*node.inputs, *node.outputs))):
+            try:
+                made = lowerer.lower(node)
+            except Unsupported as error:
+                refused[node.origin] = str(error)
+            else:
+                if isinstance(made, Fixed):
+                    lowerer.fixed[node.output] = made
+                else:
+                    lowerer.plain[node.output] = made
+                continue
+        outputs = tuple(Value(v.shape, v.dtype, dim_order=v.dim_order) for v in node.outputs)
+        b.nodes.append(Node(node.op, tuple(map(lowerer.for_cpu, node.inputs)), outputs, node.attrs, node.origin))
+        lowerer.plain.update(zip(node.outputs, outputs))
+    results = []
+    for i, value in enumerate(graph.outputs):
+        b.origin = value.node.origin if value.node else Origin()
+        results.append(lowerer.output(value, i >= len(graph.outputs) - plan.state_count))
+    return Lowered(b.graph(inputs, results), lowerer.fixed, refused)

@@ -1,0 +1,46 @@
+"""Arm's TOSA reference model: the authority, but heavy and optional."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+
+import torch
+
+from arm.base.errors import CheckError, InputError
+from arm.base.isolate import Failed, isolated
+from arm.formats.tosa_file import serialize, to_numpy
+from arm.ir.builtin import as_input
+from arm.ir.graph import INT48, Graph
+
+
+def available() -> bool:
+    return importlib.util.find_spec("tosa_reference_model") is not None
+
+
+def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Raises `CheckError` if the graph is invalid, or if TOSA leaves its result on these inputs undefined."""
+    if not available():
+        raise InputError("The TOSA reference model is not installed. Install tosa-tools, or use another engine.")
+    if any(value.dtype == INT48 for value in (*graph.inputs, *graph.outputs)):
+        raise InputError("The TOSA reference model cannot take or give an int48 tensor. Use another engine.")
+    import tosa_reference_model as model  # optional
+
+    file = serialize(graph)
+    tensors = (as_input(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True))
+    arrays = [to_numpy(x.view(torch.int16) if x.dtype == torch.bfloat16 else x) for x in tensors]
+
+    def evaluate() -> list[bytearray]:
+        os.environ["PATH"] = os.devnull  # On a bad graph it looks for gdb, and attaches it for many seconds.
+        outputs, status = model.run(file, arrays, tosa_level="EIGHTK")
+        if status != model.GraphStatus.TOSA_VALID:
+            raise ValueError(status.name)
+        return [bytearray(output.tobytes()) for output in outputs]
+
+    try:
+        results, _ = isolated(evaluate)
+    except Failed as failure:
+        raise CheckError(
+            f"The TOSA reference model refuses the graph: {failure}\n{failure.log[:1000]}".strip()
+        ) from None
+    pairs = zip(graph.outputs, results, strict=True)
+    return [torch.frombuffer(raw, dtype=value.dtype).reshape(value.shape) for value, raw in pairs]

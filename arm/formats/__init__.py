@@ -1,0 +1,1 @@
+"""The files and payloads that we read and write."""

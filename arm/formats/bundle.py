@@ -1,0 +1,84 @@
+"""Bundled programs (.bpte): a .pte file together with inputs and the outputs to expect from them."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from arm.base.errors import CheckError, InputError
+from arm.formats import container
+from arm.formats.flatbuffer import Schema, Table
+from arm.formats.pte_reader import read_pte
+from arm.formats.tensors import check_types, from_bytes, inputs_of, outputs_of, table_of, to_bytes, value_of
+from arm.ir.graph import Value
+
+_VERSION = 2
+_CHECKSUM = b"CRC1"  # Ours, after the flatbuffer: a damaged program may still give the expected outputs.
+_BUNDLE = Schema(
+    b"BP08",
+    {
+        "BundledProgram": "version:I suites:[Suite] program:bytes32",
+        "Suite": "method_name:str cases:[Case]",
+        "Case": "inputs:[Value] outputs:[Value]",
+        "Value": "val:Tensor|Int|Bool|Double",
+        "Tensor": "scalar_type:b sizes:[i] data:bytes16 dim_order:[B]",
+        "Int": "value:q",
+        "Bool": "value:?",
+        "Double": "value:d",
+    },
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call, in the program's own types."""
+
+    inputs: Sequence[torch.Tensor]
+    outputs: Sequence[torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    pte: bytes
+    cases: list[Case]  # Calls in a row, from the program's first state.
+
+
+def is_bundle(data: bytes) -> bool:
+    return data[4:8] == _BUNDLE.identifier
+
+
+def write_bundle(pte: bytes, cases: Iterable[Case]) -> bytes:
+    program = read_pte(pte)
+    tables = [
+        {"inputs": _tables(case.inputs, inputs_of(program)), "outputs": _tables(case.outputs, outputs_of(program))}
+        for case in cases
+    ]
+    suites = [{"method_name": "forward", "cases": tables}]
+    return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte}) + _trailer(pte)
+
+
+def read_bundle(data: bytes) -> Bundle:
+    container.check_identifier(data, _BUNDLE, ".bpte")
+    with container.reporting_damage(".bpte"):
+        file = _BUNDLE.decode(data)
+        if file["version"] != _VERSION:
+            raise InputError(f"This .bpte file has format version {file['version']}, and only {_VERSION} is known.")
+        if data[-8:-4] == _CHECKSUM and data[-8:] != _trailer(file["program"]):
+            raise CheckError("The bundled program is not the one that its tests were made for: its checksum differs.")
+        cases = [case for suite in file["suites"] if suite["method_name"] == "forward" for case in suite["cases"]]
+        return Bundle(file["program"], [Case(_tensors(case["inputs"]), _tensors(case["outputs"])) for case in cases])
+
+
+def _trailer(pte: bytes) -> bytes:
+    return _CHECKSUM + zlib.crc32(pte).to_bytes(4, "little")
+
+
+def _tables(tensors: Sequence[torch.Tensor], values: Sequence[Value]) -> list[Table]:
+    check_types(tensors, values, "A bundled test")
+    return [{"val": ("Tensor", table_of(value) | {"data": to_bytes(t, value)})} for t, value in zip(tensors, values)]
+
+
+def _tensors(values: list[Table]) -> list[torch.Tensor]:
+    tables = (table for kind, table in (value["val"] for value in values) if kind == "Tensor")
+    return [from_bytes(table["data"], value_of(table)) for table in tables]

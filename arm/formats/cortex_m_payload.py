@@ -1,0 +1,108 @@
+"""The bytes of a Cortex-M delegate, as docs/cortex-m.md describes them. Imports no torch."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from arm.base.errors import InputError
+
+MAGIC, VERSION = b"ACMD", 1
+PAYLOAD, SCRATCH, FIRST_ARGUMENT = range(3)  # The spaces that an operand can lie in.
+MAX_INPUTS = 8
+MAX_BYTES = (1 << 30) - 1
+ALIGNMENT = 8
+
+_SEAL = struct.Struct("<4sIQ")
+_HEADER = struct.Struct("<6I16s")
+_LAYER = struct.Struct("<16sHH")
+_OPERAND = struct.Struct("<HHII")
+
+
+class Isa(IntEnum):
+    PORTABLE = 0
+    DSP = 1
+    HELIUM = 2
+
+    @classmethod
+    def of(cls, core: str) -> "Isa":
+        model = core.removeprefix("cortex-m")
+        return cls.HELIUM if model in ("55", "85") else cls.DSP if model in ("4", "7", "33", "35p") else cls.PORTABLE
+
+
+class Operand(NamedTuple):
+    space: int
+    type: int
+    offset: int  # For a constant, among the constants: `pack` adds what comes before them.
+    elements: int
+
+
+class Record(NamedTuple):
+    kernel: str
+    operands: Sequence[Operand]  # The output, the work area, and the inputs.
+    parameters: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Description:
+    core: str
+    scratch_bytes: int
+    layers: list[str]  # The kernel of each.
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted({f"arm_aot_cortex_m_{kernel}" for kernel in self.layers})
+
+
+def pack(
+    core: str, inputs: int, outputs: int, scratch_bytes: int, records: Sequence[Record], constants: bytes
+) -> bytes:
+    sizes = (_LAYER.size + _OPERAND.size * len(record.operands) + 4 * len(record.parameters) for record in records)
+    start = aligned(_SEAL.size + _HEADER.size + sum(sizes))
+    size = aligned(start + len(constants))
+    data = bytearray(_SEAL.size)
+    data += _HEADER.pack(size, Isa.of(core), scratch_bytes, inputs, outputs, len(records), core.encode())
+    for kernel, operands, parameters in records:
+        data += _LAYER.pack(kernel.encode(), len(operands) - 2, 4 * len(parameters))
+        for space, code, offset, elements in operands:
+            data += _OPERAND.pack(space, code, offset + start * (space == PAYLOAD), elements)
+        data += struct.pack(f"<{len(parameters)}I", *(int(word) & 0xFFFFFFFF for word in parameters))
+    return sealed(bytes(data.ljust(start, b"\0") + constants).ljust(size, b"\0"))
+
+
+def sealed(payload: bytes) -> bytes:
+    """With the magic, version and checksum that belong to the rest of it."""
+    body = payload[_SEAL.size :]
+    return _SEAL.pack(MAGIC, VERSION, int(np.frombuffer(body, "<u4").cumsum(dtype=np.uint64).sum())) + body
+
+
+def describe(payload: bytes) -> Description:
+    try:
+        magic, version, _ = _SEAL.unpack_from(payload)
+        if magic == MAGIC and version != VERSION:
+            raise InputError(f"The Cortex-M delegate has format {version}, not {VERSION}. Compile the model again.")
+        size, _, scratch_bytes, _, _, count, core = _HEADER.unpack_from(payload, _SEAL.size)
+        if size > len(payload) or sealed(payload[:size]) != payload[:size]:
+            raise ValueError("its checksum is wrong")
+        layers, offset = [], _SEAL.size + _HEADER.size
+        for _ in range(count):
+            kernel, inputs, parameter_size = _LAYER.unpack_from(payload, offset)
+            layers.append(_name(kernel))
+            offset += _LAYER.size + (2 + inputs) * _OPERAND.size + parameter_size
+        return Description(_name(core), scratch_bytes, layers)
+    except (struct.error, ValueError) as error:
+        raise InputError(f"The Cortex-M delegate is damaged: {error}.") from None
+
+
+def aligned(size: int, multiple: int = ALIGNMENT) -> int:
+    return size + -size % multiple
+
+
+def _name(field: bytes) -> str:
+    name = field.rstrip(b"\0").decode("ascii")
+    if not name.replace("-", "_").isidentifier():  # It goes into C source.
+        raise ValueError(f"{name!r} is no name")
+    return name

@@ -1,0 +1,90 @@
+"""A C header that holds a program, and all that firmware must know to run it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from arm.formats.container import ALIGNMENT
+from arm.formats.needs import c_definitions, needs
+from arm.formats.pte_reader import read_pte
+from arm.formats.tensors import DTYPE_CODES, dim_order, inputs_of, outputs_of
+from arm.ir.graph import Value
+
+_BYTES_PER_LINE = 24
+_FLOAT_TYPES = {torch.float32: "float", torch.float64: "double"}
+_TEMPLATE = """\
+/* Written by arm-aot. */
+#ifndef {prefix}_MODEL_H_
+#define {prefix}_MODEL_H_
+
+#include <stdint.h>
+
+{runtime}
+
+/* For the stock ExecuTorch runtime: its planned buffer, and the delegates' scratch. The arena above holds both. */
+#define {prefix}_PLANNED_SIZE {needs.planned_bytes}
+#define {prefix}_SCRATCH_SIZE {needs.scratch_bytes}
+
+/* DTYPE is ExecuTorch's ScalarType. DIM_ORDER lists the axes of SHAPE from outermost to innermost in memory.
+ * real = (integer - ZERO_POINT) * SCALE, and SCALE is 0 if the tensor is not quantized. */
+{tensors}
+
+#define {prefix}_PTE_SIZE {size}
+#define {prefix}_PTE_ALIGNMENT {alignment}
+#ifndef {prefix}_PTE_ATTRIBUTES /* Define it to choose a section. */
+#define {prefix}_PTE_ATTRIBUTES
+#endif
+static const uint8_t {array}[{prefix}_PTE_SIZE]
+    __attribute__((aligned({prefix}_PTE_ALIGNMENT), unused)) {prefix}_PTE_ATTRIBUTES = {{
+{data}
+}};
+
+#endif
+"""
+
+
+def write_header(pte: bytes, name: str) -> str:
+    """`name` is any text. Made an identifier, it starts each of the header's names."""
+    prefix = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
+    prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}".rstrip("_")
+    program, numbers = read_pte(pte), [f"{byte}," for byte in range(256)]
+    facts = [*_facts("INPUT", inputs_of(program)), *_facts("OUTPUT", outputs_of(program))]
+    lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
+    return _TEMPLATE.format(
+        prefix=prefix,
+        array=f"{prefix.lower()}_pte",
+        runtime=c_definitions(pte, prefix).strip(),
+        needs=needs(pte),
+        tensors="\n".join(f"#define {prefix}_{key} {text}" for key, text in facts),
+        size=len(pte),
+        alignment=ALIGNMENT,
+        data="\n".join("".join(map(numbers.__getitem__, line)) for line in lines),
+    )
+
+
+def _facts(side: str, values: Sequence[Value]) -> Iterator[tuple[str, object]]:
+    yield f"{side}_COUNT", len(values)
+    for i, value in enumerate(values):
+        facts = {
+            "TYPE": _c_type(value.dtype),
+            "DTYPE": DTYPE_CODES[value.dtype],
+            "RANK": value.rank,
+            "SHAPE": _initializer(value.shape),
+            "DIM_ORDER": _initializer(dim_order(value)),
+            "ELEMENTS": value.numel,
+            "SIZE": value.nbytes,
+            "SCALE": f"{value.quant.scale if value.quant else 0.0!r}f",
+            "ZERO_POINT": f"({value.quant.zero_point if value.quant else 0})",
+        }
+        yield from ((f"{side}{i}_{key}", text) for key, text in facts.items())
+
+
+def _c_type(dtype: torch.dtype) -> str:
+    """Where C has no such type, an unsigned integer that holds its bits."""
+    is_signed_integer = dtype.is_signed and not dtype.is_floating_point and not dtype.is_complex
+    return _FLOAT_TYPES.get(dtype) or f"{'int' if is_signed_integer else 'uint'}{8 * dtype.itemsize}_t"
+
+
+def _initializer(numbers: Sequence[int]) -> str:
+    return "{" + (", ".join(map(str, numbers)) or "0") + "}"  # C has no empty initializer.

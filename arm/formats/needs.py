@@ -1,0 +1,180 @@
+"""What a .pte needs of the runtime: memory and kernels. The loader in model.cc arrives at the same sizes."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from arm.base.errors import InputError
+from arm.formats import ethos_u_payload
+from arm.formats.container import reporting_damage, unpack
+from arm.formats.flatbuffer import Table
+
+ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
+ARENA_ALIGNMENT = 32
+_PLANNED_ALIGNMENT = 16
+_STEP_WORDS, _ARGUMENT_WORDS, _OPERANDS_WORDS, _OPERANDS_BYTES = 4, 2, 12, 48
+_INT32, _INT64, _FLOAT32, _BOOL = 3, 4, 6, 11
+_KNOWN_TYPES = {*range(8), _BOOL}
+_INTEGERS = {*range(_INT64 + 1), _BOOL}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str  # The operator, the backend, or the kind of instruction.
+    layers: Sequence[str] = ()  # Of a Cortex-M delegate.
+
+
+@dataclass
+class Needs:
+    steps: list[Step] = field(default_factory=list)
+    step_words: int = 0  # The steps take this many pointers of the arena, and this many bytes besides.
+    step_bytes: int = 0
+    planned_bytes: int = 0
+    scratch_bytes: int = 0  # The most that one delegate takes.
+    fast_scratch_bytes: int = 0
+    symbols: list[str] = field(default_factory=list)  # The kernels to link.
+    missing_operators: list[str] = field(default_factory=list)
+    missing_backends: list[str] = field(default_factory=list)
+    core: str | None = None  # The one that its Cortex-M delegates were compiled for.
+    npu_config: int = 0  # The CONFIG register of the Ethos-U that it was compiled for, if any.
+
+    @property
+    def data_bytes(self) -> int:
+        return _round_up(self.planned_bytes) + _round_up(self.scratch_bytes)
+
+    @property
+    def arena_bytes(self) -> int:
+        """On a 32-bit core."""
+        return _round_up(4 * self.step_words + self.step_bytes) + self.data_bytes
+
+
+def needs(pte: bytes) -> Needs:
+    program = unpack(pte)
+    with reporting_damage(".pte"):
+        plans = {plan["name"]: plan for plan in program["execution_plan"]}
+        if "forward" not in plans:
+            raise InputError(f"The .pte file has no method named forward, only: {', '.join(plans)}.")
+        return _plan_needs(program, plans["forward"])
+
+
+def missing_operators(pte: bytes) -> list[str]:
+    """The CPU operators that only the stock runtime has, such as "aten::add.out"."""
+    return needs(pte).missing_operators
+
+
+def c_definitions(pte: bytes, prefix: str) -> str:
+    """C for a model's header. It includes nothing, so firmware with the stock runtime can have it too."""
+    found = needs(pte)
+    steps = f"{found.step_words} * sizeof(void*) + {found.step_bytes + ARENA_ALIGNMENT - 1}"
+    size = f"({steps}) / {ARENA_ALIGNMENT} * {ARENA_ALIGNMENT} + {found.data_bytes}"
+    lines = [
+        f"#define {prefix}_ARENA_SIZE ({size}) /* {found.arena_bytes} on a 32-bit core */",
+        f"#define {prefix}_ARENA_ALIGNMENT {ARENA_ALIGNMENT}",
+        f"#define {prefix}_FAST_SCRATCH_SIZE {found.fast_scratch_bytes}",
+        f"#define {prefix}_KERNELS {{{''.join(f'&{symbol}, ' for symbol in found.symbols)}0}}",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *(f"extern const struct arm_aot_kernel {symbol};" for symbol in found.symbols),
+        "#ifdef __cplusplus\n}\n#endif",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _plan_needs(program: Table, plan: Table) -> Needs:
+    found = Needs(planned_bytes=sum(_round_up(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:]))
+    for kind, call in _instructions(plan):
+        if kind == "DelegateCall":
+            found.step_words += _STEP_WORDS + _ARGUMENT_WORDS * len(call["args"])
+            delegate = plan["delegates"][call["delegate_index"]]
+            found.steps.append(_add_delegate(found, delegate, _payload(program, delegate["processed"])))
+        else:
+            found.step_words += _STEP_WORDS + _OPERANDS_WORDS
+            found.step_bytes += _OPERANDS_BYTES
+            found.steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Step(kind))
+    for names in (found.symbols, found.missing_operators, found.missing_backends):
+        names[:] = sorted(set(names))
+    return found
+
+
+def _add_operator(found: Needs, plan: Table, call: Table) -> Step:
+    name = "{name}.{overload}".format(**plan["operators"][call["op_index"]])
+    symbol, kind = _operators().get(name, ("", ""))
+    values = (plan["values"][index]["val"] for index in call["args"])
+    if _takes(kind, [table for tag, table in values if tag == "Tensor"]):
+        found.symbols.append(symbol)
+    else:
+        found.missing_operators.append(name.rstrip("."))
+    return Step(name.rstrip("."))
+
+
+def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Step:
+    if delegate["id"] == CORTEX_M:
+        from arm.formats.cortex_m_payload import describe
+
+        description = describe(payload)
+        found.symbols += ["arm_aot_cortex_m", *description.symbols]
+        found.scratch_bytes = max(found.scratch_bytes, description.scratch_bytes)
+        found.core = description.core
+        return Step(CORTEX_M, description.layers)
+    if delegate["id"] == ETHOS_U:
+        blocks = ethos_u_payload.unpack(payload)
+        found.symbols.append("arm_aot_ethos_u")
+        found.scratch_bytes = max(found.scratch_bytes, _ethos_u_scratch(blocks))
+        found.fast_scratch_bytes = max(found.fast_scratch_bytes, _ethos_u_fast_scratch(delegate["compile_specs"]))
+        (found.npu_config,) = struct.unpack_from("<I", blocks.commands, 8 if blocks.commands[:4] == b"COP1" else 40)
+    else:
+        found.missing_backends.append(delegate["id"])
+    return Step(delegate["id"])
+
+
+def _instructions(plan: Table) -> Iterator[tuple[str, Table]]:
+    return (instruction["instr_args"] for chain in plan["chains"] for instruction in chain["instructions"])
+
+
+def _payload(program: Table, reference: Table) -> bytes:
+    index = reference["index"]
+    return program["segments"][index] if reference["location"] else program["backend_delegate_data"][index]["data"]
+
+
+@cache
+def _operators() -> dict[str, tuple[str, str]]:
+    """The symbol and the kind of each operator, from the list that the C++ is made from."""
+    rows = re.findall(r'X\((\w+), "(.+)", (\w+),', (Path(__file__).parents[1] / "runtime/operators.h").read_text())
+    return {name: (symbol, kind) for symbol, name, kind in rows}
+
+
+def _takes(kind: str, tensors: list[Table]) -> bool:
+    """Whether operators.cc prepares this kind of operator for these tensors."""
+    if not kind or any(tensor["scalar_type"] not in _KNOWN_TYPES for tensor in tensors):
+        return False
+    source, result = tensors[kind == "copy"], tensors[-1]
+    given, wanted = source["scalar_type"], result["scalar_type"]
+    if kind == "quantize":
+        return given == _FLOAT32 and wanted <= _INT32
+    if kind == "dequantize":
+        return given <= _INT32 and wanted == _FLOAT32
+    if kind in ("clone", "copy"):
+        is_cast = given in _INTEGERS and (wanted in _INTEGERS or (wanted == _FLOAT32 and given != _INT64))
+        return source["sizes"] == result["sizes"] and (given == wanted or is_cast)
+    return all(tensor["dim_order"] == sorted(tensor["dim_order"]) for tensor in tensors)
+
+
+def _ethos_u_scratch(program: ethos_u_payload.Payload) -> int:
+    regions = {1: program.scratch_bytes}
+    for place in (*program.inputs, *program.outputs):
+        regions[place.region] = max(regions.get(place.region, 0), place.offset + place.nbytes)
+    return sum(map(_round_up, regions.values()))
+
+
+def _ethos_u_fast_scratch(compile_specs: list[Table]) -> int:
+    specs = {spec["key"]: spec["value"] for spec in compile_specs}
+    if "fast_scratch_bytes" in specs:
+        return _round_up(int.from_bytes(specs["fast_scratch_bytes"], "little"))
+    mode = re.search(rb"Dedicated_Sram.?(\d*)", specs.get("compile_flags", b""))  # Upstream's files say no more.
+    return 1024 * int(mode[1] or 384) if mode else 0
+
+
+def _round_up(size: int, alignment: int = ARENA_ALIGNMENT) -> int:
+    return size + -size % alignment

@@ -1,0 +1,281 @@
+"""Reads an ExecuTorch .pte file, ours or another compiler's, back into a Program."""
+
+from collections import ChainMap
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from arm.base.errors import InputError
+from arm.formats import container, kernels
+from arm.formats.flatbuffer import Table
+from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, Pte
+from arm.formats.tensors import DTYPES, dim_order, from_bytes, value_of
+from arm.ir.graph import Graph, InputRef, Node, Origin, Quant, Value
+from arm.ir.program import Delegate, Program
+
+aten = torch.ops.aten
+_REQUANTIZE = {
+    f"{namespace}::{op}_per_tensor.out": op
+    for namespace in ("cortex_m", "quantized_decomposed")
+    for op in ("quantize", "dequantize")
+}
+_IN_PLACE = {"aten::index_put_": "aten::index_put.out"}
+
+
+def read_pte(data: bytes) -> Program:
+    """The `forward` method, or the first if there is none of that name. Raises InputError for a bad file."""
+    file = container.unpack(data)
+    with container.reporting_damage(".pte"):
+        return _Reader(file).program()
+
+
+def describe_pte(data: bytes) -> Pte:
+    """What `write_pte` tells of a file, from its bytes."""
+    file = container.unpack(data)
+    with container.reporting_damage(".pte"):
+        plan = _forward(file)
+        return Pte(data, sum(plan["non_const_buffer_sizes"][1:]), tuple(map(_kernel_name, plan["operators"])))
+
+
+def _forward(file: Table) -> Table:
+    plans = file["execution_plan"]
+    return next((plan for plan in plans if plan["name"] == "forward"), plans[0])
+
+
+def _kernel_name(operator: Table) -> str:
+    return f"{operator['name']}.{operator['overload']}".rstrip(".")
+
+
+class _Reader:
+    """Follows the instructions, and keeps track of the value that each place in memory holds."""
+
+    def __init__(self, file: Table) -> None:
+        self.file = file
+        self.plan = _forward(file)
+        self.values = dict(enumerate(value["val"] for value in self.plan["values"]))
+        self.steps = [step["instr_args"] for chain in self.plan["chains"] for step in chain["instructions"]]
+        self.memory: ChainMap[Hashable, Value] = ChainMap()
+        self.operators = [_kernel_name(operator) for operator in self.plan["operators"]]
+        calls = (step for kind, step in self.steps if kind == "KernelCall")
+        self.updated = {step["args"][0] for step in calls if self.operators[step["op_index"]] == kernels.COPY}
+        self.written: set[int] = set()
+        self.nodes: list[Node] = []
+        self.states: dict[int, tuple[Value, torch.Tensor]] = {}
+
+    def program(self) -> Program:
+        given = [index for index in self.plan["inputs"] if self.values[index][0] == "Tensor"]
+        inputs = [self._write(index, self._quant(f"input{i}")) for i, index in enumerate(given)]
+        for index, (kind, tensor) in self.values.items():
+            if kind == "Tensor" and tensor["allocation_info"] and tensor["data_buffer_idx"]:
+                self._add_state(index)
+        self._run(0, len(self.steps))
+        returned = [index for index in self.plan["outputs"] if self.values[index][0] == "Tensor"]
+        outputs = [self._scaled(self._read(index), self._quant(f"output{i}")) for i, index in enumerate(returned)]
+        outputs += [self._read(index) for index in self.states]
+        inputs += [value for value, _ in self.states.values()]
+        return Program(Graph(inputs, self.nodes, outputs), [initial for _, initial in self.states.values()])
+
+    def _quant(self, name: str) -> Quant | None:
+        methods = {plan["name"]: plan for plan in self.file["execution_plan"]}
+        if f"{name}_scale" not in methods:
+            return None
+        plans = (methods[f"{name}_scale"], methods[f"{name}_zp"])
+        scale, zero_point = (plan["values"][plan["outputs"][0]]["val"][1]["value"] for plan in plans)
+        return Quant(float(scale), int(zero_point))
+
+    def _run(self, at: int, end: int) -> None:
+        while at < end:
+            (kind, step), at = self.steps[at], at + 1
+            if kind == "KernelCall":
+                self._kernel(self.operators[step["op_index"]], step["args"])
+            elif kind == "DelegateCall":
+                self._delegate(self.plan["delegates"][step["delegate_index"]], step["args"])
+            elif kind == "MoveCall":
+                self.memory[self._place(step["move_to"])] = self._read(step["move_from"])
+                self.written.add(step["move_to"])
+            elif kind == "JumpFalseCall":
+                at = self._cond(step, at, end)
+
+    def _cond(self, jump: Table, start: int, limit: int) -> int:
+        """Reads both branches, and gives the step after them. The first ends in a jump over the second."""
+        middle = jump["destination_instruction"]
+        kind, skip = self.steps[middle - 1]
+        if kind != "JumpFalseCall" or not start < middle <= skip["destination_instruction"] <= limit:
+            raise InputError("The program has a loop on the CPU, which only the stock ExecuTorch runtime can run.")
+        end = skip["destination_instruction"]
+        predicate = self._read(jump["cond_value_index"])
+        nodes, memory = self.nodes, self.memory
+        branches = []
+        for span in ((start, middle - 1), (middle, end)):
+            self.nodes, self.memory = [], memory.new_child()
+            self._run(*span)
+            branches.append((self.nodes, self.memory.maps[0]))
+        self.nodes, self.memory = nodes, memory
+
+        (_, first), (_, second) = branches
+        places = [
+            p for p, v in first.items() if p in second and (v.numel, v.dtype) == (second[p].numel, second[p].dtype)
+        ]
+        graphs = [Graph([], body, [written[place] for place in places]) for body, written in branches]
+        made = {value for graph in graphs for node in graph.nodes for value in node.outputs}
+        used = [v for graph in graphs for values in (*(n.inputs for n in graph.nodes), graph.outputs) for v in values]
+        operands = list(dict.fromkeys(value for value in used if value not in made and value.data is None))
+        then_graph, else_graph = (replace(graph, inputs=operands) for graph in graphs)
+        outputs = tuple(replace(value, data=None) for value in then_graph.outputs)
+        nodes.append(
+            Node("cond", (predicate, *operands), outputs, {"then_graph": then_graph, "else_graph": else_graph})
+        )
+        memory.update(zip(places, outputs))
+        return end
+
+    def _delegate(self, table: Table, args: list[int]) -> None:
+        where = table["processed"]
+        inline = [buffer["data"] for buffer in self.file["backend_delegate_data"]]
+        payload = (self.file["segments"] if where["location"] else inline)[where["index"]]
+        specs = {spec["key"]: spec["value"] for spec in table["compile_specs"]}
+        count, fast = (int.from_bytes(specs.pop(key, b""), "little") for key in (INPUT_COUNT, FAST_SCRATCH_BYTES))
+        delegate = Delegate(table["id"], None, payload, specs, fast_scratch_bytes=fast)
+        if payload[4:8] == b"TOSA":
+            from arm.formats.tosa_file import deserialize
+
+            delegate.graph = deserialize(payload)
+        if not count:  # In other compilers' files, the outputs are the last arguments that hold nothing yet.
+            count = max((i + 1 for i, index in enumerate(args) if self._is_filled(index)), default=0)
+        inputs = tuple(self._read(index) for index in args[:count])
+        outputs = tuple(self._write(index) for index in args[count:])
+        self.nodes.append(Node("delegate", inputs, outputs, {"delegate": delegate}))
+
+    def _is_filled(self, index: int) -> bool:
+        return index in self.written or index in self.updated or not self.values[index][1]["allocation_info"]
+
+    def _kernel(self, name: str, args: list[int]) -> None:
+        if name in _REQUANTIZE:
+            scale, zero_point, low, high = (self.values[index][1]["value"] for index in args[1:5])
+            op, quant, source = _REQUANTIZE[name], Quant(float(scale), int(zero_point)), self._read(args[0])
+            source = source if op == "quantize" else self._scaled(source, quant)
+            result = self._write(args[-1], quant if op == "quantize" else None)
+            self.nodes.append(Node(op, (source,), (result,), {"min": low, "max": high}))
+        elif name in (kernels.TO_DIM_ORDER, kernels.CLONE_DIM_ORDER, kernels.COPY):
+            source, result = self._read(args[name == kernels.COPY]), self._write(args[-1])
+            if source.shape != result.shape:
+                source = self._call(aten.expand.default, source, replace(result, dtype=source.dtype), result.shape)
+            self._call(aten._to_copy.default, source, result, dtype=result.dtype)
+            if name == kernels.COPY:
+                self.memory[self._place(args[0])] = result
+        elif name.startswith("executorch_prim::et_view"):
+            self.memory[self._place(args[-1])] = self._read(args[0])
+        else:
+            self._operator(name, args)
+
+    def _operator(self, name: str, indices: list[int]) -> None:
+        try:
+            target = kernels.operator_of(_IN_PLACE.get(name, name))
+        except AttributeError:
+            raise InputError(
+                f"The program calls {name}, which is unknown. If it is a custom operator, load its library first."
+            ) from None
+        inputs: list[Value] = []
+
+        def argument(index: int) -> Any:
+            kind, table = self.values[index]
+            if kind == "Tensor":
+                inputs.append(self._read(index))
+                return InputRef(len(inputs) - 1)
+            if kind in ("IntList", "TensorList", "OptionalTensorList"):
+                if any(self.values[item][0].endswith("List") for item in table["value"] if item >= 0):
+                    raise ValueError("a list holds a list")
+                return [None if item < 0 else argument(item) for item in table["value"]]
+            return table.get("value")
+
+        args, kwargs = [], {}
+        formals = kernels.kernel_of(target).arguments
+        for formal, index in zip(formals, indices[: len(formals)], strict=True):
+            value, kind = argument(index), str(formal.real_type)
+            if value is not None and "ScalarType" in kind:
+                value = DTYPES[value]
+            if not formal.kwarg_only:
+                args.append(value)
+            elif "MemoryFormat" not in kind:
+                kwargs[formal.name] = value
+        kind, returned = self.values[indices[-1]]
+        outputs = tuple(self._write(index) for index in (returned["value"] if kind == "TensorList" else indices[-1:]))
+        if name in _IN_PLACE:
+            self.memory[self._place(indices[0])] = outputs[0]
+        if any(formal.name == "dtype" for formal in target._schema.arguments[len(formals) :]):
+            kwargs["dtype"] = outputs[0].dtype
+        attrs = {"target": target, "args": tuple(args), "kwargs": kwargs}
+        self.nodes.append(Node("call", tuple(inputs), outputs, attrs, Origin(str(target))))
+
+    def _call(self, target: Any, source: Value, result: Value, *args: Any, **kwargs: Any) -> Value:
+        attrs = {"target": target, "args": (InputRef(0), *args), "kwargs": kwargs}
+        self.nodes.append(Node("call", (source,), (result,), attrs, Origin(str(target))))
+        return result
+
+    def _scaled(self, value: Value, quant: Quant | None) -> Value:
+        """The same integers with this meaning. A file gives that of a delegate's output only where it is used."""
+        if quant and not value.quant and value.node and value.node.op == "delegate":
+            value.quant = quant
+        if value.quant == quant:
+            return value
+        return self._call(aten.alias.default, value, replace(value, quant=quant, data=None))
+
+    def _type(self, index: int) -> Value:
+        tensor = self.values[index][1]
+        value = value_of(tensor)
+        if where := tensor["allocation_info"]:
+            end = where["memory_offset_low"] + (where["memory_offset_high"] << 32) + value.nbytes
+            if end > self.plan["non_const_buffer_sizes"][where["memory_id"]]:
+                raise ValueError("a tensor lies outside the planned memory")
+        return value
+
+    def _place(self, index: int) -> Hashable:
+        tensor = self.values[index][1]
+        return (
+            tuple(tensor["allocation_info"].values()) if tensor["allocation_info"] and all(tensor["sizes"]) else index
+        )
+
+    def _write(self, index: int, quant: Quant | None = None) -> Value:
+        self.written.add(index)
+        self.memory[self._place(index)] = value = replace(self._type(index), quant=quant)
+        return value
+
+    def _read(self, index: int) -> Value:
+        value, tensor, place = self._type(index), self.values[index][1], self._place(index)
+        if place not in self.memory:
+            if not tensor["allocation_info"] or not value.numel:
+                self.memory.maps[-1][place] = replace(value, data=self._data(index))
+            else:
+                self._add_state(index)  # Other compilers leave a buffer without its initial value.
+        held = self.memory[place]
+        if (held.numel, held.dtype) != (value.numel, value.dtype):
+            raise ValueError("a tensor is overwritten before it is read")
+        if (held.shape, dim_order(held)) == (value.shape, dim_order(value)):
+            return held
+        return self._call(aten.reshape.default, held, replace(value, quant=held.quant), value.shape)
+
+    def _add_state(self, index: int) -> None:
+        value = self.memory.maps[-1][self._place(index)] = self._type(index)
+        known = self.values[index][1]["data_buffer_idx"]
+        self.states[index] = (
+            value,
+            self._data(index) if known else torch.zeros((), dtype=value.dtype).expand(value.shape),
+        )
+
+    def _data(self, index: int) -> torch.Tensor:
+        value, tensor = self._type(index), self.values[index][1]
+        buffer, extra = tensor["data_buffer_idx"], tensor["extra_tensor_info"] or {}
+        if extra.get("location"):
+            raise InputError(f"The tensor {extra['fully_qualified_name']} is in a .ptd file. Export it into the .pte.")
+        if not value.numel:
+            return from_bytes(b"", value)
+        if not buffer:
+            raise ValueError("a tensor is read before it is written")
+        table = self.file["constant_segment"]
+        if tensor["allocation_info"]:
+            table = self.file["mutable_data_segments"][extra.get("mutable_data_segments_idx", 0)]
+        if not table or not table["offsets"]:
+            return from_bytes(self.file["constant_buffer"][buffer]["data"][: value.nbytes], value)
+        start = table["offsets"][buffer]
+        return from_bytes(self.file["segments"][table["segment_index"]][start : start + value.nbytes], value)

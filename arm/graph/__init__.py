@@ -1,1 +1,0 @@
-"""The one graph type that every stage reads and writes."""

@@ -1,1 +1,0 @@
-"""Rewrites of the real-valued graph that keep its meaning and lower its cost."""

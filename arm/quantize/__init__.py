@@ -1,1 +1,0 @@
-"""From a real-valued graph to integer TOSA: measure ranges, choose a format for each value, lower."""

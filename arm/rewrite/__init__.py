@@ -1,1 +1,0 @@
-"""What every pass needs: building a graph, rebuilding one, and running one."""

@@ -1,0 +1,1 @@
+"""Cases for each PyTorch operator."""

@@ -1,0 +1,332 @@
+"""Seeded random TOSA graphs, one family for each kind of operation that Vela emits."""
+
+import random
+from collections.abc import Callable
+
+import torch
+from torch import int8, int16, int32, uint8
+
+from arm.ir.graph import INT4, INT48, Shape, Value
+from arm.testing.sketch import Sketch, random_tensor
+
+FAMILIES: dict[str, Callable[["RandomSketch"], Value]] = {}
+
+
+def family(build: Callable[["RandomSketch"], Value]) -> Callable[["RandomSketch"], Value]:
+    FAMILIES[build.__name__] = build
+    return build
+
+
+class RandomSketch(Sketch):
+    def __init__(self, name: str, seed: int) -> None:
+        super().__init__()
+        torch.manual_seed(seed)
+        generator = random.Random(f"{name} {seed}")
+        self.between, self.sampled = generator.randint, generator.sample
+        self.pick = lambda *choices: generator.choice(choices)
+        result = FAMILIES[name](self)
+        self.nodes = self.graph(result).pruned().nodes
+
+    def narrow(self) -> torch.dtype:
+        return self.pick(int8, int16)
+
+    def tensor(self) -> Shape:
+        return tuple(self.pick(1, 2, 3, 5, 8, 18) for _ in range(self.between(1, 4)))
+
+    def broadcast(self, shape: Shape) -> list[Shape]:
+        """Two operands' shapes."""
+        other = self.pick(shape, shape, (1,) * len(shape), tuple(self.pick(1, size) for size in shape))
+        return self.sampled([shape, other], 2)
+
+    def zero_point(self, dtype: torch.dtype) -> int:
+        return {int8: self.between(-128, 127), uint8: self.between(0, 255)}.get(dtype, 0)
+
+    def scaled(self, x: Value, dtype: torch.dtype, shift: int, per_channel: bool = False, **attrs: int) -> Value:
+        """By about 1 / 2**shift."""
+        bits, count = 15 if x.dtype == INT48 else 31, x.shape[-1] if per_channel else 1
+        attrs = {"double_round": x.dtype != INT48 and self.pick(False, True), **attrs}
+        return self.op(
+            "rescale",
+            x,
+            dtype=dtype,
+            multiplier=tuple(self.between(1 << bits - 1, (1 << bits) - 1) for _ in range(count)),
+            shift=tuple(bits + shift + self.between(-1, 1) for _ in range(count)),
+            output_zp=self.zero_point(dtype) // 2,
+            **attrs,
+        )
+
+    def activated(self, x: Value) -> Value:
+        kind, top = self.pick("none", "clamp", "table"), torch.iinfo(x.dtype).max
+        if kind == "clamp":
+            return self.op("clamp", x, min=self.between(-top, 0), max=self.between(0, top))
+        return self.looked_up(x) if kind == "table" else x
+
+    def looked_up(self, x: Value, wide: bool = False) -> Value:
+        if x.dtype == int8:
+            return self.op("table", x, table=random_tensor((256,), int8))
+        y = self.op("table", x, dtype=int32, table=random_tensor((513,), int16, -16000, 16000))
+        return y if wide else self.op("rescale", y, dtype=int16, multiplier=(1 << 30,), shift=(37,))
+
+    def window(self, kernel: Shape, dilation: Shape = (1, 1), padded: bool = True) -> tuple[Shape, dict[str, Shape]]:
+        """An input's height and width, and a stride and padding that suit it."""
+        stride, pad, sizes = (self.between(1, 3), self.between(1, 3)), [], []
+        for taps, gap, step in zip(kernel, dilation, stride):
+            span = (taps - 1) * gap + 1
+            pad += [self.between(0, (span - 1) // 2) * padded for _ in range(2)]
+            sizes.append(self.between(0, 6) * step + span - sum(pad[-2:]))
+        return tuple(sizes), {"stride": stride, "pad": tuple(pad)}
+
+    def convolved(self, op: str, x: Value, weights: Shape, channels: int, **attrs: Shape) -> Value:
+        wide, limit = int32 if x.dtype == int8 else INT48, self.pick(1, 7, 127, 127)
+        w = self.constant(weights, INT4 if limit == 7 and x.dtype == int8 else int8, -limit, limit)
+        assert w.data is not None
+        w.data *= torch.rand(weights) < self.pick(0.03, 0.4, 1, 1)  # Sparse weights are stored as runs of zeros.
+        bias = self.constant((channels,), wide, -50 * limit, 50 * limit)
+        total = self.op(op, x, w, bias, dtype=wide, input_zp=self.zero_point(x.dtype), **attrs)
+        shift = limit.bit_length() + (w.numel // channels).bit_length() // 2 - 1
+        return self.activated(self.scaled(total, x.dtype, shift, self.pick(False, True)))
+
+    def summed(self, a: Value, b: Value) -> Value:
+        """The form that Vela makes one operation of: the larger operand is shifted left, and the other is scaled."""
+        headroom, operands = 19 if a.dtype == int8 else 14, []
+        for x, multiplier in zip((a, b), self.sampled([1 << 30, self.between(1 << 27, 1 << 30)], 2)):
+            scale = {"multiplier": (multiplier,), "shift": (30 - headroom,), "input_zp": self.zero_point(x.dtype)}
+            operands.append(self.op("rescale", x, dtype=int32, **scale))
+        return self.scaled(self.op(self.pick("add", "sub"), *operands), a.dtype, headroom + 1)
+
+    def widened(self, x: Value) -> Value:
+        return self.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=self.zero_point(x.dtype))
+
+    def moved(self, x: Value) -> Value:
+        axis, between = self.between(0, x.rank - 1), self.between
+        match self.pick("transpose", "concat", "concat", "slice", "slice", "slice", "pad", "tile", "reverse"):
+            case "concat":
+                other = self.input((*x.shape[:axis], between(1, 5), *x.shape[axis + 1 :]), x.dtype)
+                return self.op("concat", *self.sampled([x, other, x], between(2, 3)), axis=axis)
+            case "slice":
+                start = tuple(self.pick(0, between(0, size - 1)) for size in x.shape)
+                shape = tuple(self.pick(size - at, between(1, size - at)) for size, at in zip(x.shape, start))
+                return self.op("slice", x, start=start, shape=shape)
+            case "pad":
+                padding = tuple(self.pick((0, 0), (between(0, 2), between(0, 2))) for _ in x.shape)
+                return self.op("pad", x, padding=padding, value=self.pick(0, between(-9, 9)))
+            case "tile":
+                return self.op("tile", x, multiples=tuple(self.pick(1, 1, 2, 3) for _ in x.shape))
+            case "reverse" if axis < x.rank - 1 and x.dtype != int32:
+                return self.op("reverse", x, axis=axis)
+        perms = tuple(self.sampled(range(x.rank), x.rank))
+        if (moved := [axis for axis in perms if x.shape[axis] > 1]) == sorted(moved):  # As the compiler writes it.
+            return self.op("reshape", x, shape=tuple(x.shape[axis] for axis in perms))
+        return self.op("transpose", x, perms=perms)
+
+    def reshaped(self, x: Value, rank: int) -> Value:
+        sizes = [1] * rank
+        for size in x.shape:
+            sizes[self.between(0, rank - 1) if rank != x.rank or self.pick(False, True) else sizes.index(1)] *= size
+        return self.op("reshape", x, shape=tuple(self.pick(sizes, sorted(sizes))))
+
+    def windowed(self, x: Value) -> Value:
+        x = x if x.rank == 4 else self.reshaped(x, 4)
+        op = self.pick("conv2d", "conv2d", "depthwise_conv2d", "avg_pool2d", "max_pool2d", "resize")
+        if op == "resize" and x.shape[0] == 1 and min(x.shape[1:3]) > 1:
+            return self.op(op, x, mode="nearest", scale=(4, 2, 4, 2), offset=(-1, -1), border=(1, 1))
+        channels, outputs, pools = x.shape[3], self.pick(3, 16, 24), "conv" not in op
+        kernel, stride, dilation, pad = [], [], [], []
+        for size in x.shape[1:3]:
+            taps, gap = self.pick(1, 1, 2, 3), 1 if pools else self.pick(1, 1, 1, 2, 3)
+            ends = [self.pick(0, self.between(0, taps - 1)) for _ in range(2)]
+            travel = size + sum(ends) - (taps - 1) * gap - 1
+            if travel < 0:
+                taps, ends, travel = 1, [0, 0], size - 1
+            kernel, dilation, pad = [*kernel, taps], [*dilation, gap if taps > 1 else 1], pad + ends
+            stride.append(self.pick(*(step for step in (1, 1, 2, 3) if travel % step == 0 and step <= travel + 1)))
+        window = {"stride": tuple(stride), "pad": tuple(pad)}
+        if pools:
+            return self.op(op.replace("resize", "max_pool2d"), x, kernel=tuple(kernel), **window)
+        if op == "conv2d":
+            return self.convolved(op, x, (outputs, *kernel, channels), outputs, dilation=tuple(dilation), **window)
+        return self.convolved(op, x, (*kernel, channels, 1), channels, dilation=tuple(dilation), **window)
+
+    def any_step(self, x: Value, earlier: list[Value]) -> Value:
+        """One operation from an int8 or int16 tensor to another of its type."""
+        alike = [y for y in earlier if y.rank == x.rank and all(m in (1, n) for m, n in zip(y.shape, x.shape))]
+        if x.numel < 500 and 1 in x.shape and self.pick(False, True):  # Both operands are broadcast.
+            alike = [self.input(tuple(3 if n == 1 else self.pick(1, n) for n in x.shape), x.dtype)]
+        other, axis = self.pick(*alike), self.between(0, x.rank - 1)
+        match self.pick(*["move"] * 6, *["reshape", "window", "map"] * 2, "sum", "mul", "max", "total", "matmul"):
+            case "reshape":
+                return self.reshaped(x, self.between(2, 5))
+            case "window":
+                return self.windowed(x)
+            case "map":
+                return self.activated(self.pick(x, self.scaled(x, x.dtype, 0, input_zp=self.zero_point(x.dtype))))
+            case "sum":
+                return self.summed(*self.sampled([x, other], 2))
+            case "mul":
+                product = self.op("mul", self.widened(x), self.widened(other))
+                return self.scaled(product, x.dtype, 8 * x.dtype.itemsize - 1)
+            case "max" if x.shape[axis] > 1:
+                return self.op(self.pick("reduce_max", "reduce_min"), x, axis=axis)
+            case "total" if x.shape[axis] > 1:
+                return self.scaled(self.op("reduce_sum", self.widened(x), axis=axis), x.dtype, 2)
+            case "matmul" if x.dtype == int8 and x.rank == 3:
+                if x.shape[1] < 20 and other.shape == x.shape and self.pick(False, True):
+                    operands = other, self.op("transpose", x, perms=(0, 2, 1))
+                elif x.shape[2] < 40 and self.pick(False, True):
+                    operands = self.input((x.shape[0], 3, x.shape[1])), x
+                else:
+                    operands = x, self.input((x.shape[0], x.shape[2], 3))
+                points = {"a_zp": self.zero_point(int8), "b_zp": self.zero_point(int8)}
+                return self.scaled(self.op("matmul", *operands, dtype=int32, **points), int8, 9)
+        return self.moved(x)
+
+
+@family
+def convolution(s: RandomSketch) -> Value:
+    kernel, dilation = (s.pick(1, 1, 2, 3, 5, 9), s.pick(1, 1, 3, 4, 10)), (s.pick(1, 1, 2), s.pick(1, 1, 2))
+    (size, window), inputs, outputs = s.window(kernel, dilation), s.pick(1, 3, 8, 17, 32, 70), s.pick(1, 5, 16, 33, 140)
+    x = s.input((s.pick(1, 1, 2), *size, inputs), s.narrow())
+    return s.convolved("conv2d", x, (outputs, *kernel, inputs), outputs, dilation=dilation, **window)
+
+
+@family
+def depthwise(s: RandomSketch) -> Value:
+    kernel, dilation = (s.pick(1, 2, 3, 5, 9), s.pick(1, 3, 4, 10)), (s.pick(1, 1, 2), s.pick(1, 1, 2))
+    (size, window), channels, copies = s.window(kernel, dilation), s.pick(1, 3, 8, 17, 140), s.pick(1, 1, 1, 2)
+    x = s.input((1, *size, channels), s.narrow())
+    return s.convolved(
+        "depthwise_conv2d", x, (*kernel, channels, copies), channels * copies, dilation=dilation, **window
+    )
+
+
+@family
+def transposed_convolution(s: RandomSketch) -> Value:
+    x = s.input((s.pick(1, 1, 2), s.between(2, 9), s.between(2, 9), s.pick(1, 3, 16, 21)))
+    kernel, outputs = (s.between(2, 5), s.between(2, 5)), s.pick(1, 5, 20)
+    out_pad = tuple(-s.between(0, (kernel[i // 2] - 1) // 2) for i in range(4))
+    stride = s.pick((1, 1), (2, 2), (2, 2))
+    return s.convolved("transpose_conv2d", x, (outputs, *kernel, x.shape[3]), outputs, out_pad=out_pad, stride=stride)
+
+
+@family
+def network(s: RandomSketch) -> Value:
+    """Large enough that, when Vela saves memory, it runs the layers in stripes through rolling buffers."""
+    x = s.input((1, s.between(24, 40), s.between(8, 20), 3), s.narrow())
+    for channels in (s.pick(24, 48), s.pick(16, 40), 4):
+        window = {"pad": (1, 1, 1, 1), "stride": (1, 1), "dilation": (1, 1)}
+        x = s.convolved("conv2d", x, (channels, 3, 3, x.shape[3]), channels, **window)
+        if s.pick(False, True):
+            x = s.convolved("depthwise_conv2d", x, (3, 3, channels, 1), channels, **window)
+    return x
+
+
+@family
+def pool(s: RandomSketch) -> Value:
+    op, dtype, padded = s.pick("avg_pool2d", "max_pool2d"), s.narrow(), s.pick(False, True)
+    kernel = s.between(1, 8 if padded else 14), s.between(1, 8 if padded else 14)
+    size, window = s.window(kernel, padded=padded)
+    points = {"input_zp": s.zero_point(dtype), "output_zp": s.zero_point(dtype)} if op == "avg_pool2d" else {}
+    return s.activated(s.op(op, s.input((1, *size, s.pick(1, 7, 20)), dtype), kernel=kernel, **window, **points))
+
+
+@family
+def rescale(s: RandomSketch) -> Value:
+    source, target = s.pick(
+        *[(a, b) for a in (int8, int16, int32) for b in (int8, int16, int32)], (uint8, int8), (int8, uint8)
+    )
+    shift = {int8: 8, uint8: 8, int16: 16, int32: 21}
+    x = s.input(s.tensor(), source)
+    return s.scaled(x, target, shift[source] - shift[target], s.pick(False, True), input_zp=s.zero_point(source))
+
+
+@family
+def scaled_sum(s: RandomSketch) -> Value:
+    dtype = s.narrow()
+    return s.activated(s.summed(*(s.input(shape, dtype) for shape in s.broadcast(s.tensor()))))
+
+
+@family
+def product(s: RandomSketch) -> Value:
+    dtype = s.narrow()
+    a, b = s.broadcast(s.tensor())
+    y = s.op("mul", s.input(a, dtype), s.pick(s.input, s.constant)(b, dtype), dtype=int32)
+    return s.scaled(y, dtype, 8 * dtype.itemsize - 1) if s.pick(False, True) else y
+
+
+@family
+def wide_elementwise(s: RandomSketch) -> Value:
+    op = s.pick("add", "sub", "mul", "minimum", "maximum", "abs", "clz", "negate")
+    if op in ("abs", "clz", "negate"):
+        return s.op(op, s.input(s.tensor(), int32))
+    attrs = {"shift": s.between(10, 31)} if op == "mul" else {}
+    return s.op(op, *(s.input(shape, int32) for shape in s.broadcast(s.tensor())), **attrs)
+
+
+@family
+def shift(s: RandomSketch) -> Value:
+    values, amounts = s.broadcast(s.tensor())
+    operands = s.input(values, int32), s.input(amounts, int32, 0, 10)
+    if s.pick(False, True):
+        return s.op("logical_left_shift", *operands)
+    return s.op("arithmetic_right_shift", *operands, round=True)
+
+
+@family
+def table(s: RandomSketch) -> Value:
+    x = s.input(s.tensor(), s.narrow())
+    for _ in range(s.pick(0, 1, 10)):  # More than the shared RAM holds at once.
+        x = s.looked_up(x)
+    return s.looked_up(x, wide=s.pick(False, True))
+
+
+@family
+def reduction(s: RandomSketch) -> Value:
+    op = s.pick("reduce_sum", "reduce_max", "reduce_min", "argmax")
+    x = s.input(s.tensor(), {"reduce_sum": s.pick(int8, int16, int32), "argmax": int8}.get(op, s.narrow()))
+    if op == "argmax":
+        x = s.op("reshape", x, shape=(1, x.numel // x.shape[-1], x.shape[-1]))
+        return s.op(op, x, dtype=int32, axis=2)
+    if op == "reduce_sum" and x.dtype != int32:
+        x = s.widened(x)
+    y = s.op(op, x, axis=s.between(0, x.rank - 1))
+    return s.scaled(y, s.narrow(), 4) if op == "reduce_sum" and s.pick(False, True) else y
+
+
+@family
+def matmul(s: RandomSketch) -> Value:
+    batch, rows, inner, columns = s.between(1, 3), s.between(1, 9), s.pick(1, 5, 16, 40), s.between(1, 9)
+    a, b = s.input((batch, rows, inner)), s.input((batch, inner, columns))
+    y = s.op("matmul", a, b, dtype=int32, a_zp=s.zero_point(int8), b_zp=s.zero_point(int8))
+    return s.scaled(y, s.narrow(), 9) if s.pick(False, True) else y
+
+
+@family
+def movement(s: RandomSketch) -> Value:
+    return s.moved(s.moved(s.input(s.tensor(), s.pick(int8, int16, int32))))
+
+
+@family
+def resize(s: RandomSketch) -> Value:
+    x, times = s.input((1, s.between(2, 7), s.between(2, 7), s.pick(1, 5, 20)), s.narrow()), s.pick(2, 4, 8)
+    centres = {"scale": (2 * times, 2) * 2, "offset": (1 - times,) * 2, "border": (times - 1,) * 2}
+    corners = {"scale": (times, 1) * 2, "offset": (0, 0), "border": (0, 0)}
+    return s.op("resize", x, mode="nearest", **s.pick(centres, corners))
+
+
+@family
+def cast(s: RandomSketch) -> Value:
+    source, target = s.sampled([int8, int16, int32], 2)
+    limit = min(torch.iinfo(source).max, torch.iinfo(target).max)
+    return s.op("cast", s.input(s.tensor(), source, -limit - 1, limit), dtype=target)
+
+
+@family
+def mixture(s: RandomSketch) -> Value:
+    """Vela fuses movement into its neighbours, so an operation that is right alone can be wrong in company."""
+    shape = s.pick(1, 1, 1, 2), s.pick(1, 4, 7), s.pick(1, 6, 9), s.pick(1, 4, 16, 19, 32)
+    values = [s.input(shape[s.pick(0, 0, 1, 2) :], s.narrow())]
+    for _ in range(s.between(3, 9)):
+        x = s.pick(*values[-1:] * 4, s.pick(*values))
+        if x.numel < 6000:
+            values.append(s.any_step(x, values))
+    return values[-1] if values[-1].node else s.moved(values[-1])

@@ -1,0 +1,303 @@
+"""The C API on the host, the fuzzer, and the adapter for the stock runtime."""
+
+import ctypes
+import itertools
+import re
+import struct
+import subprocess
+from dataclasses import replace
+from enum import IntEnum
+
+import pytest
+import torch
+from executorch.runtime import Runtime
+
+from arm.base.errors import InputError
+from arm.engines import embed, firmware
+from arm.engines import host_library as host
+from arm.formats import ethos_u_payload
+from arm.formats.bundle import Case, write_bundle
+from arm.formats.needs import missing_operators, needs
+from arm.formats.pte_reader import read_pte
+from arm.formats.tensors import from_bytes, inputs_of, outputs_of, to_bytes
+from arm.ir.graph import Quant, Value
+from arm.ir.program import Program
+from arm.testing import runtime_programs as testing
+from arm.testing.programs import accumulator, aten, call, graph_of
+from arm.testing.runtime_programs import (
+    TESTDATA,
+    calls_for,
+    cast,
+    chain,
+    dequantize,
+    edges,
+    expected,
+    quantize,
+    written,
+)
+from arm.testing.sketch import random_tensor
+
+U55, U65, M55 = "ethos-u55-128", "ethos-u65-256", "cortex-m55"
+Status = IntEnum(
+    "Status",
+    """OK FOREIGN_FILE TRUNCATED CORRUPT WRONG_VERSION WRONG_TARGET MISSING_KERNEL UNSUPPORTED FILE_MISALIGNED
+    ARENA_MISALIGNED ARENA_TOO_SMALL FAST_SCRATCH_TOO_SMALL BAD_ARGUMENT BAD_INPUT DEVICE_FAILED SELF_TEST_FAILED""",
+    start=0,
+)
+WORD, U32 = ctypes.c_size_t, ctypes.c_uint32
+GUARD = b"\xa5" * 64
+
+
+def structure(**fields):
+    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+Tensor = structure(
+    data=WORD, bytes=WORD, shape=WORD, order=WORD, rank=U32, dtype=U32, scale=ctypes.c_float, zero=ctypes.c_int32
+)
+Handle = structure(
+    config=WORD * 9, inputs=U32, outputs=U32, tests=U32, needed=WORD, missing=ctypes.c_char_p, internal=WORD * 16
+)
+
+
+@pytest.fixture(scope="module")
+def load():
+    library = host.Library()
+    return lambda file, **changes: Model(library, file, **changes)
+
+
+class Model:
+    """Loaded with exactly the memory and the kernels that `needs` gives for `like`, which is by default the file."""
+
+    def __init__(self, library, file, like=None, file_shift=0, arena_shift=0, arena_change=0, **changes):
+        self.pte = embed.program_of(like or file)
+        found, self.api, self.kept = replace(needs(self.pte), **changes), library.functions, []
+        library.npu_config = found.npu_config
+        self.arena_size = -(-(8 * found.step_words + found.step_bytes) // 32) * 32 + found.data_bytes + arena_change
+        self.arena = self.place(b"\x55" * self.arena_size, arena_shift)
+        kernels = [ctypes.addressof(U32.in_dll(self.api, symbol)) for symbol in found.symbols]
+        config = [self.place(file, file_shift), len(file), self.arena, self.arena_size]
+        config += [self.place(struct.pack(f"{len(kernels) + 1}P", *kernels, 0))]
+        config += [self.place(bytes(found.fast_scratch_bytes)), found.fast_scratch_bytes, 0, 0]
+        self.handle = Handle()
+        self.status = self.call("load", (WORD * 9)(*config))
+
+    def place(self, data, shift=0):
+        self.kept.append(ctypes.create_string_buffer(len(data) + 256))
+        address = (ctypes.addressof(self.kept[-1]) + 127) // 64 * 64 + shift
+        ctypes.memmove(address - len(GUARD), GUARD + data + GUARD, len(data) + 2 * len(GUARD))
+        return address
+
+    def call(self, name, *arguments):
+        status = Status(getattr(self.api, f"arm_aot_{name}")(ctypes.byref(self.handle), *arguments))
+        assert ctypes.string_at(self.arena - 64, 64) == ctypes.string_at(self.arena + self.arena_size, 64) == GUARD
+        return status
+
+    def tensor(self, side, index):
+        tensor = Tensor()
+        assert self.call(side, index, ctypes.byref(tensor)) == Status.OK
+        return tensor
+
+    def run(self, inputs, status=Status.OK):
+        program = read_pte(self.pte)
+        for index, (given, value) in enumerate(zip(inputs, inputs_of(program), strict=True)):
+            tensor = self.tensor("input", index)
+            assert tensor.bytes == value.nbytes
+            ctypes.memmove(tensor.data, to_bytes(given, value), tensor.bytes)
+        assert self.call("run") == status
+        tensors = (self.tensor("output", index) for index in range(self.handle.outputs))
+        return [from_bytes(ctypes.string_at(t.data, t.bytes), v) for t, v in zip(tensors, outputs_of(program))]
+
+    def self_test(self):
+        return self.call("self_test", ctypes.c_float(1e-5), ctypes.c_float(0))
+
+
+def assert_same(got, wanted):
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+PROGRAMS = {
+    "edges": edges,
+    "u55": lambda: chain(U55),
+    "u65": lambda: chain(U65),
+    "u55_direct": lambda: chain(U55, direct_drive=True),
+    "u65_direct": lambda: chain(U65, direct_drive=True),
+    "cortex_m": lambda: chain(M55),
+    "mixed": lambda: chain(U55, M55, U55),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_runs_in_exactly_its_arena_and_keeps_state_until_reset(load, name):
+    program = PROGRAMS[name]()
+    file, calls = written(program), calls_for(program)
+    model = load(file)
+    assert (model.status, model.handle.needed) == (Status.OK, model.arena_size)
+    for _ in range(2):
+        assert_same([model.run(inputs) for inputs in calls], expected(program, calls))
+        assert model.call("reset") == Status.OK
+    small = load(file, arena_change=-1)
+    assert (small.status, small.handle.needed) == (Status.ARENA_TOO_SMALL, model.arena_size)
+
+
+def test_gives_each_tensor_its_scale(load):
+    values = [Value((2,), torch.int8, Quant(0.5 + index, -index)) for index in range(11)]
+    model = load(written(Program(graph_of(values, [dequantize(values[0]), values[10]]))))
+    tensors = [*(model.tensor("input", index) for index in (0, 3, 10)), *(model.tensor("output", i) for i in (0, 1))]
+    assert [(t.scale, t.zero) for t in tensors] == [(0.5, 0), (3.5, -3), (10.5, -10), (0, 0), (10.5, -10)]
+    assert model.call("input", 11, ctypes.byref(Tensor())) == Status.BAD_ARGUMENT
+
+
+def test_quantizes_as_pytorch_does(load):
+    program, inputs = testing.roundings()
+    assert_same(load(written(program)).run(inputs), expected(program, [inputs])[0])
+
+
+def test_casts_between_all_integers_and_dim_orders(load):
+    types = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.bool)
+    orders = (None, (0, 2, 3, 1), (3, 1, 0, 2))
+    values = [Value((2, 3, 4, 5), dtype, dim_order=order) for dtype, order in itertools.product(types, orders)]
+    pairs = [(value, dtype) for value in values for dtype in (*types, torch.float32)]
+    pairs = [(value, dtype) for value, dtype in pairs if (value.dtype, dtype) != (torch.int64, torch.float32)]
+    program = Program(graph_of(values, [cast(*pair, orders[index % 3]) for index, pair in enumerate(pairs)]))
+    torch.manual_seed(0)
+    inputs = {value: random_tensor(value.shape, value.dtype) for value in values}
+    assert_same(load(written(program)).run(inputs.values()), [inputs[value].to(dtype) for value, dtype in pairs])
+
+
+@pytest.mark.parametrize("token", [8, -1, 1 << 32])
+def test_an_index_outside_the_table_is_an_error(load, token):
+    image, flag, tokens = calls_for(edges())[1]
+    load(written(edges())).run([image, flag, torch.full_like(tokens, token)], Status.BAD_INPUT)
+
+
+def test_runs_a_branch_and_a_state_as_exir_writes_them(load):
+    model, table = load((TESTDATA / "exir_branch.pte").read_bytes()), torch.arange(12.0).reshape(4, 3)
+    for flag, given, rows in [(True, [0, 2], [3, 1]), (False, [1, 1], [1, 1]), (True, [2, 3], [1, 1])]:
+        assert_same(model.run([torch.tensor([flag]), torch.tensor(given, dtype=torch.int32)]), [table[rows]])
+
+
+def test_each_fault_has_its_own_error(load):
+    file = written(chain(U55))
+    faults = {
+        Status.FOREIGN_FILE: load(b"\x1c\0\0\0TFL3" + file[8:], like=file),
+        Status.TRUNCATED: load(file[:-1], like=file),
+        Status.CORRUPT: load(file.replace(b"scratch_size", b"scratch_sizf"), like=file),
+        Status.WRONG_VERSION: load(file.replace(b"ET12", b"ET13"), like=file),
+        Status.WRONG_TARGET: load(file, npu_config=needs(file).npu_config + 1),
+        Status.MISSING_KERNEL: load(file, symbols=set(needs(file).symbols) - {"arm_aot_dequantize_m"}),
+        Status.UNSUPPORTED: load(file.replace(b"forward", b"encoder"), like=file),
+        Status.FILE_MISALIGNED: load(file, file_shift=8),
+        Status.ARENA_MISALIGNED: load(file, arena_shift=16),
+        Status.ARENA_TOO_SMALL: load(file, arena_change=1 - load(file).arena_size),
+        Status.FAST_SCRATCH_TOO_SMALL: load(
+            (TESTDATA / "upstream_two_inputs_u65_direct.pte").read_bytes(), fast_scratch_bytes=384 * 1024 - 1
+        ),
+    }
+    assert {status: model.status for status, model in faults.items()} == {status: status for status in faults}
+    assert {model.call(name) for model in faults.values() for name in ("run", "reset")} == {Status.BAD_ARGUMENT}
+    assert faults[Status.MISSING_KERNEL].handle.missing == b"cortex_m::dequantize_per_tensor"
+    assert (
+        load(written(chain(U65)), npu_config=needs(written(chain("ethos-u55-256"))).npu_config).status
+        == Status.WRONG_TARGET
+    )
+
+
+def test_every_truncation_is_refused(load):
+    file = written(edges())
+    assert {load(file[:size], like=file).status for size in range(0, len(file), 37)} == {Status.TRUNCATED}
+
+
+def test_a_kernel_of_a_delegate_that_is_not_linked_is_named(load):
+    file = written(chain(M55), M55)
+    for symbol in needs(file).symbols:
+        model = load(file, symbols=set(needs(file).symbols) - {symbol})
+        assert model.status == Status.MISSING_KERNEL
+        assert model.handle.missing
+
+
+def test_the_compiler_learns_what_the_runtime_lacks(load):
+    real, wide = Value((2, 4), torch.float32), Value((2, 4), torch.int64)
+    lacking = {
+        "aten::sin.out": call(aten.sin.default, real),
+        "dim_order_ops::_to_dim_order_copy.out": cast(real, torch.int32),
+    }
+    for name, output in [*lacking.items(), ("dim_order_ops::_to_dim_order_copy.out", cast(wide, torch.float32))]:
+        file = written(Program(graph_of([real, wide], [quantize(real), output])))
+        assert missing_operators(file) == [name]
+        assert load(file).status == Status.MISSING_KERNEL
+        with pytest.raises(InputError, match="stock ExecuTorch runtime, or compile with --cpu_fallback cortex-m"):
+            embed.embedded(file)
+    assert load(file, symbols=["arm_aot_quantize_m", "arm_aot_to_dim_order_copy"]).status == Status.UNSUPPORTED
+    assert missing_operators(written(edges())) == []
+    assert embed.refusal(written(accumulator())) == "our runtime has no Adder"
+
+
+def test_self_test_passes_and_sees_each_wrong_output(load):
+    program = chain(U55)
+    assert load(testing.bundled(edges())).self_test() == Status.OK
+    assert load((TESTDATA / "upstream_two_inputs_u55.bpte").read_bytes()).self_test() == Status.OK
+    assert load(written(program)).self_test() == Status.BAD_ARGUMENT
+    calls = calls_for(program)
+    for output, change in [(0, 1e-3), (0, float("nan")), (0, float("inf")), (1, 1)]:
+        outputs = expected(program, calls)
+        outputs[-1][output].view(-1)[-1] += change
+        assert load(write_bundle(written(program), map(Case, calls, outputs))).self_test() == Status.SELF_TEST_FAILED
+
+
+def test_any_changed_byte_of_the_commands_or_weights_fails_the_self_test(load):
+    file = testing.bundled(chain(U55))
+    model = load(file)
+    assert model.self_test() == Status.OK
+    for at in range(file.index(b"COP1"), file.index(b"scratch_size")):
+        byte = ctypes.c_uint8.from_address(model.handle.config[0] + at)
+        byte.value ^= 0x15
+        assert model.self_test() == Status.SELF_TEST_FAILED
+        byte.value ^= 0x15
+
+
+def test_without_its_checksum_the_self_test_still_sees_what_changes_the_result(load):
+    file = testing.bundled(chain(U55))[:-8]
+    (delegate,) = (node.attrs["delegate"] for node in chain(U55).graph.nodes if node.op == "delegate")
+    blocks = ethos_u_payload.unpack(delegate.payload)
+    assert load(file).self_test() == Status.OK
+    commands, weights = file.index(blocks.commands), file.index(blocks.weights)
+    convolution = commands + blocks.commands.index(struct.pack("<HH", 0x0002, 0), 32)  # NPU_OP_CONV
+    width = commands + blocks.commands.index(struct.pack("<HH", 0x0111, 4), 32) + 2  # NPU_SET_OFM_WIDTH_M1
+    stop = commands + len(blocks.commands) - 4
+    for at in (commands + 4, convolution, width, stop, weights + 1, weights + 8, weights + 36):
+        damaged = bytearray(file)
+        damaged[at] ^= 0x15
+        assert load(bytes(damaged), like=file).self_test() in (Status.SELF_TEST_FAILED, Status.DEVICE_FAILED), at
+
+
+def test_mutated_files_stay_in_bounds(tmp_path):
+    compiler = host.compiler("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    compiled = firmware.objects(compiler, [*host.SOURCES, "fuzz/*.cc"])
+    firmware.run_tool([*compiler, *compiled, "-static-libasan", "-static-libubsan", "-o", tmp_path / "fuzz"])
+    seeds = testing.write_seeds(tmp_path)
+    seeded = {symbol for seed in seeds for symbol in needs(embed.program_of(seed.read_bytes())).symbols}
+    assert seeded >= set(re.findall(r"X\((\w+)\)", (firmware.RUNTIME / "cortex_m/all_kernels.h").read_text()))
+    done = subprocess.run([tmp_path / "fuzz", "2000", *seeds], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    counts = [int(count) for count in done.stdout.split()]
+    assert all(counts[: Status.UNSUPPORTED + 1]), "the mutations no longer reach each kind of check"
+
+
+@pytest.mark.parametrize("name", ["u55", "u65_direct", "cortex_m", "mixed", "with_portable_kernels"])
+def test_the_stock_runtime_runs_our_files(name):
+    program = PROGRAMS.get(name, PROGRAMS["mixed"])()
+    if name == "with_portable_kernels":
+        first, *others = program.graph.outputs
+        program = Program(graph_of(program.graph.inputs, [call(aten.neg.default, first), *others]), program.states)
+    file, calls = written(program), calls_for(program)
+    host.register_with_executorch(needs(file).npu_config)
+    method = Runtime.get().load_program(file).load_method("forward")
+    assert_same([[t.clone() for t in method.execute(inputs)] for inputs in calls], expected(program, calls))
+
+
+def test_the_stock_runtime_gets_an_error_for_another_npu():
+    host.register_with_executorch(needs(written(chain(U65))).npu_config)
+    method = Runtime.get().load_program(written(chain(U55))).load_method("forward")
+    with pytest.raises(RuntimeError, match="0x30"):  # DelegateInvalidCompatibility
+        method.execute(calls_for(chain(U55))[0])
