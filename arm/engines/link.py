@@ -4,112 +4,112 @@ import os
 import subprocess
 import tempfile
 import threading
+import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from struct import pack
 
 from arm.base.errors import ArmError, CheckError, InputError
 from arm.simulator.run import run_driver_payload
 
 WHOLE_STEP = 0xFFFFFFFF
-_READY, _LAYER, _OUTPUTS, _NPU_CONFIG, _NPU_INVOKE = range(1, 6)
-_STOP, _RUN, _PROFILE = range(3)
+_READY, _LAYER, _OUTPUTS, _NPU_CONFIG, _NPU_INVOKE, _METHOD = range(1, 7)
+_RESET, _RUN, _PROFILE = range(3)
 _TIMEOUT_SECONDS = 3600  # Every program ends, so this only bounds the wait for a kernel with a bug.
 
 
 @dataclass
-class Transcript:
-    outputs: list[list[bytes]] = field(default_factory=list)  # Of each call.
-    ticks: list[int] = field(default_factory=list)  # Of each call but one that was profiled.
+class Inference:
+    outputs: list[bytes] = field(default_factory=list)
+    ticks: int = 0  # Profiling adds instructions, so this stays 0 with it.
     layers: list[tuple[int, int, int]] = field(default_factory=list)  # Step, layer or WHOLE_STEP, and ticks.
-    console: str = ""
 
 
-def converse(
-    command: Sequence[str | Path], calls: Sequence[Sequence[bytes]], npu_config: int = 0, profile_first: bool = False
-) -> Transcript:
-    """Runs an inference for each call's inputs. `npu_config` is the CONFIG register of the board's NPU, if any."""
-    transcript = Transcript()
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as console:
+class Runner(AbstractContextManager["Runner"]):
+    """Firmware that keeps its state until it is closed or fails. `npu_config` is its NPU's CONFIG register, if any."""
+
+    def __init__(self, command: Sequence[str | Path], npu_config: int = 0) -> None:
+        self._methods: list[str] = []
+        self._npu_config, held = npu_config, ExitStack()
+        self.close = weakref.finalize(self, held.close)
+        self._folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
         (runner_reads, we_write), (we_read, runner_writes) = os.pipe(), os.pipe()
-        Path(folder, "arm_aot.link.in").symlink_to(f"/dev/fd/{runner_reads}")
-        Path(folder, "arm_aot.link.out").symlink_to(f"/dev/fd/{runner_writes}")
-        with open(we_read, "rb") as incoming, open(we_write, "wb", buffering=0) as outgoing:
-            with open(runner_reads, "rb"), open(runner_writes, "wb"):
-                process = subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    env={name: value for name, value in os.environ.items() if name != "BUILD_WORKING_DIRECTORY"},
-                    stdin=subprocess.DEVNULL,
-                    stdout=console,
-                    stderr=console,
-                    pass_fds=(runner_reads, runner_writes),
-                )
-            watchdog = threading.Timer(_TIMEOUT_SECONDS, process.kill)
-            watchdog.start()
-            try:
-                _serve(_Link(incoming, outgoing), calls, npu_config, profile_first, transcript)
-            except (EOFError, BrokenPipeError):
-                process.wait()
-            finally:
-                watchdog.cancel()
-                process.kill()
-                process.wait()
-        console.seek(0)
-        lines = console.read().decode(errors="replace").splitlines(keepends=True)
-    transcript.console = "".join(line for line in lines if "has no peer" not in line)  # QEMU's idle network card.
-    if process.returncode or len(transcript.outputs) != len(calls):
-        kind = {1: CheckError, 2: InputError}.get(process.returncode, ArmError)
-        raise kind(f"The firmware stopped with status {process.returncode}:\n{transcript.console.rstrip()}")
-    return transcript
+        (self._folder / "arm_aot.link.in").symlink_to(f"/dev/fd/{runner_reads}")
+        (self._folder / "arm_aot.link.out").symlink_to(f"/dev/fd/{runner_writes}")
+        self._incoming = held.enter_context(os.fdopen(we_read, "rb"))
+        self._outgoing = held.enter_context(os.fdopen(we_write, "wb", buffering=0))
+        env, ends = os.environ | {"BUILD_WORKING_DIRECTORY": str(self._folder)}, (runner_reads, runner_writes)
+        with open(runner_reads, "rb"), open(runner_writes, "wb"), open(self._folder / "console", "wb") as log:
+            self._process = subprocess.Popen(
+                command, cwd=self._folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=ends
+            )
+        held.callback(held.enter_context(self._process).kill)
+        self._request()
 
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
-@dataclass(frozen=True)
-class _Link:
-    incoming: BinaryIO
-    outgoing: BinaryIO
+    def run(self, method: str, inputs: Sequence[bytes], profile: bool = False) -> Inference:
+        if method not in self._methods:
+            raise InputError(f"The program has no method named {method}, only: {', '.join(self._methods)}.")
+        return self._request(_PROFILE if profile else _RUN, self._methods.index(method), len(inputs), *inputs)
 
-    def read(self, size: int) -> bytes:
-        if len(data := self.incoming.read(size)) < size:
-            raise EOFError
+    def reset(self) -> None:
+        self._request(_RESET)
+
+    def console(self) -> str:
+        lines = (self._folder / "console").read_text(errors="replace").splitlines()
+        return "\n".join(line for line in lines if "has no peer" not in line)  # QEMU's idle network card.
+
+    def _request(self, *items: int | bytes) -> Inference:
+        if not self.close.alive:
+            raise ArmError("The firmware has stopped.")
+        (watchdog := threading.Timer(_TIMEOUT_SECONDS, self._process.kill)).start()
+        try:
+            self._send(*items)
+            return self._serve()
+        except BaseException:
+            self.close()  # The link would be out of step.
+            raise
+        finally:
+            watchdog.cancel()
+
+    def _serve(self) -> Inference:
+        inference = Inference()
+        while (message := self._word()) != _READY:
+            if message == _METHOD:
+                self._methods.append(self._read(self._word()).decode())
+            elif message == _LAYER:
+                inference.layers.append((self._word(), self._word(), self._word(8)))
+            elif message == _OUTPUTS:
+                inference.ticks = self._word(8)
+                inference.outputs = [self._read(self._word()) for _ in range(self._word())]
+            elif message == _NPU_CONFIG:
+                self._send(self._npu_config)
+            elif message == _NPU_INVOKE:
+                commands = self._read(self._word())
+                weights, *others = (self._read(self._word()) for _ in range(self._word()))
+                regions = [bytearray(region) for region in others]
+                run_driver_payload(commands, [weights, *regions])
+                self._send(0, *regions)
+            else:
+                raise ArmError(f"The firmware sent the unknown message {message}.")
+        return inference
+
+    def _word(self, size: int = 4) -> int:
+        return int.from_bytes(self._read(size), "little")
+
+    def _read(self, size: int) -> bytes:
+        if len(data := self._incoming.read(size)) < size:
+            kind = {1: CheckError, 2: InputError}.get(status := self._process.wait(), ArmError)
+            raise kind(f"The firmware stopped with status {status}:\n{self.console()}")
         return data
 
-    def word(self) -> int:
-        return int.from_bytes(self.read(4), "little")
-
-    def block(self) -> bytes:
-        return self.read(self.word())
-
-    def answer(self, word: int, blocks: Sequence[bytes | bytearray] = ()) -> None:
-        parts = (len(block).to_bytes(4, "little") + block for block in blocks)
-        left = memoryview(b"".join([word.to_bytes(4, "little"), *parts]))
-        while left:
-            left = left[self.outgoing.write(left) :]
-
-
-def _serve(link: _Link, calls: Sequence[Sequence[bytes]], npu_config: int, profile: bool, into: Transcript) -> None:
-    """Until the runner exits, which raises EOFError."""
-    while True:
-        message, done = link.word(), len(into.outputs)
-        profiling = profile and not done
-        if message == _READY and done == len(calls):
-            link.answer(_STOP)
-        elif message == _READY:
-            link.answer(_PROFILE if profiling else _RUN, calls[done])
-        elif message == _LAYER:
-            into.layers.append((link.word(), link.word(), int.from_bytes(link.block(), "little")))
-        elif message == _OUTPUTS:
-            ticks = int.from_bytes(link.block(), "little")
-            into.ticks += [] if profiling else [ticks]
-            into.outputs.append([link.block() for _ in range(link.word())])
-        elif message == _NPU_CONFIG:
-            link.answer(npu_config)
-        elif message == _NPU_INVOKE:
-            commands = link.block()
-            weights, *others = (link.block() for _ in range(link.word()))
-            regions = [bytearray(region) for region in others]
-            run_driver_payload(commands, [weights, *regions])
-            link.answer(0, regions)
-        else:
-            raise ArmError(f"The firmware sent the unknown message {message}.")
+    def _send(self, *items: int | bytes | bytearray) -> None:
+        parts = (pack("<I", item) if isinstance(item, int) else pack("<I", len(item)) + item for item in items)
+        left = memoryview(b"".join(parts))
+        with suppress(BrokenPipeError):  # The next read says why.
+            while left:
+                left = left[self._outgoing.write(left) :]

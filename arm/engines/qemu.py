@@ -7,7 +7,7 @@ from arm.base.installed import find_program
 from arm.base.target import Family
 from arm.engines import embed, firmware
 from arm.engines.job import Job, Run
-from arm.engines.link import WHOLE_STEP, converse
+from arm.engines.link import WHOLE_STEP, Runner
 from arm.formats.needs import Needs, Step, needs
 from arm.formats.tensors import from_bytes, to_bytes
 
@@ -37,10 +37,11 @@ def run(job: Job) -> Run:
         firmware.build(job.pte, core, elf)
         # Profiling adds instructions, so the total is of another inference.
         repeated = calls * 2 if len(calls) == 1 else calls
-        transcript = converse(firmware.qemu_command(core, elf), repeated, found.npu_config, profile_first=True)
-    outputs = [list(map(from_bytes, call, graph.outputs)) for call in transcript.outputs[: len(calls)]]
-    instructions = transcript.ticks[0] if calls else None
-    return Run(outputs, instructions, job.firmware, _named(transcript.layers, found.steps))
+        method, steps = next(iter(found.steps.items()))
+        with Runner(firmware.qemu_command(core, elf), found.npu_config) as runner:
+            runs = [runner.run(method, call, profile=not index) for index, call in enumerate(repeated)]
+    outputs = [list(map(from_bytes, run.outputs, graph.outputs)) for run in runs[: len(calls)]]
+    return Run(outputs, runs[1].ticks if runs else None, job.firmware, _named(runs[0].layers, steps) if runs else [])
 
 
 def _core(job: Job, found: Needs) -> str:

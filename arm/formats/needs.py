@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,7 +29,7 @@ class Step:
 
 @dataclass
 class Needs:
-    steps: list[Step] = field(default_factory=list)
+    steps: dict[str, list[Step]] = field(default_factory=dict)  # By method, with the default first.
     step_words: int = 0  # The steps take this many pointers of the arena, and this many bytes besides.
     step_bytes: int = 0
     planned_bytes: int = 0
@@ -52,17 +52,28 @@ class Needs:
 
 
 def needs(pte: bytes) -> Needs:
-    program = unpack(pte)
+    program, found = unpack(pte), Needs()
     with reporting_damage(".pte"):
-        plans = {plan["name"]: plan for plan in program["execution_plan"]}
-        if "forward" not in plans:
-            raise InputError(f"The .pte file has no method named forward, only: {', '.join(plans)}.")
-        return _plan_needs(program, plans["forward"])
+        for plan in method_plans(program):
+            _add_method(found, program, plan)
+    for names in (found.symbols, found.missing_operators, found.missing_backends):
+        names[:] = sorted(set(names))
+    return found
 
 
-def missing_operators(pte: bytes) -> list[str]:
-    """The CPU operators that only the stock runtime has, such as "aten::add.out"."""
-    return needs(pte).missing_operators
+def method_plans(program: Table) -> list[Table]:
+    """The first `method_count` plans or, if the file has no such constant, `forward` alone."""
+    plans: list[Table] = program["execution_plan"]
+    named = {plan["name"]: plan for plan in plans}
+    if constant := named.get("method_count"):
+        with reporting_damage(".pte"):
+            kind, count = constant["values"][constant["outputs"][0]]["val"]
+            if kind != "Int" or not 0 < count["value"] < len(plans):
+                raise ValueError("method_count is not the number of its methods")
+        return plans[: count["value"]]
+    if "forward" not in named:
+        raise InputError(f"The .pte file has no method named forward, only: {', '.join(named)}.")
+    return [named["forward"]]
 
 
 def c_definitions(pte: bytes, prefix: str) -> str:
@@ -82,20 +93,19 @@ def c_definitions(pte: bytes, prefix: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _plan_needs(program: Table, plan: Table) -> Needs:
-    found = Needs(planned_bytes=sum(_round_up(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:]))
-    for kind, call in _instructions(plan):
+def _add_method(found: Needs, program: Table, plan: Table) -> None:
+    planned_bytes = sum(_round_up(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:])
+    found.planned_bytes = max(found.planned_bytes, planned_bytes)
+    steps = found.steps[plan["name"]] = []
+    for kind, call in (step["instr_args"] for chain in plan["chains"] for step in chain["instructions"]):
         if kind == "DelegateCall":
             found.step_words += _STEP_WORDS + _ARGUMENT_WORDS * len(call["args"])
             delegate = plan["delegates"][call["delegate_index"]]
-            found.steps.append(_add_delegate(found, delegate, _payload(program, delegate["processed"])))
+            steps.append(_add_delegate(found, delegate, _payload(program, delegate["processed"])))
         else:
             found.step_words += _STEP_WORDS + _OPERANDS_WORDS
             found.step_bytes += _OPERANDS_BYTES
-            found.steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Step(kind))
-    for names in (found.symbols, found.missing_operators, found.missing_backends):
-        names[:] = sorted(set(names))
-    return found
+            steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Step(kind))
 
 
 def _add_operator(found: Needs, plan: Table, call: Table) -> Step:
@@ -129,13 +139,10 @@ def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Step:
     return Step(delegate["id"])
 
 
-def _instructions(plan: Table) -> Iterator[tuple[str, Table]]:
-    return (instruction["instr_args"] for chain in plan["chains"] for instruction in chain["instructions"])
-
-
 def _payload(program: Table, reference: Table) -> bytes:
     index = reference["index"]
-    return program["segments"][index] if reference["location"] else program["backend_delegate_data"][index]["data"]
+    stored = program["segments"][index] if reference["location"] else program["backend_delegate_data"][index]["data"]
+    return bytes(stored)
 
 
 @cache
@@ -150,7 +157,7 @@ def _takes(kind: str, tensors: list[Table]) -> bool:
     if not kind or any(tensor["scalar_type"] not in _KNOWN_TYPES for tensor in tensors):
         return False
     source, result = tensors[kind == "copy"], tensors[-1]
-    given, wanted = source["scalar_type"], result["scalar_type"]
+    given, wanted = int(source["scalar_type"]), int(result["scalar_type"])
     if kind == "quantize":
         return given == _FLOAT32 and wanted <= _INT32
     if kind == "dequantize":

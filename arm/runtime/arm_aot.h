@@ -25,7 +25,7 @@ typedef enum {
   ARM_AOT_ARENA_MISALIGNED = 9, /* Or the fast scratch buffer. */
   ARM_AOT_ARENA_TOO_SMALL = 10, /* `model.arena_needed` says how much it takes. */
   ARM_AOT_FAST_SCRATCH_TOO_SMALL = 11,
-  ARM_AOT_BAD_ARGUMENT = 12,  /* No such input, output or test, or the model is not loaded. */
+  ARM_AOT_BAD_ARGUMENT = 12,  /* No such method, input, output or test, or the model is not loaded. */
   ARM_AOT_BAD_INPUT = 13,     /* A value that an operator cannot take, such as an index past its table. */
   ARM_AOT_DEVICE_FAILED = 14, /* The NPU's driver reported an error. */
   ARM_AOT_SELF_TEST_FAILED = 15
@@ -76,32 +76,41 @@ typedef struct {
 
 typedef struct {
   arm_aot_config config;
-  uint32_t input_count, output_count;
-  uint32_t test_count; /* In a .bpte. */
+  uint32_t input_count, output_count; /* Of the selected method. */
+  uint32_t test_count;                /* In a .bpte, for all methods. */
   size_t arena_needed; /* Exact, unless the arena is too small even for the list of steps: then a lower bound. */
   const char* missing; /* After ARM_AOT_MISSING_KERNEL. */
   struct {
     const uint8_t* program;
-    uint32_t program_size, plan, values, buffer_sizes, step_count, tests, loaded;
-    uint8_t *planned, *scratch;
+    uint32_t program_size, first_plan, method_count, method, step_count, suites, loaded;
+    uint8_t *steps, *planned, *scratch;
   } internal;
 } arm_aot_model;
 
-/* Checks the whole file and puts the model in its first state. What `config` points to must outlive the model. */
+/* Checks the whole file, selects its first method and puts the model in its first state. What `config` points to must
+ * outlive the model. */
 arm_aot_status arm_aot_load(arm_aot_model* model, const arm_aot_config* config);
 
-/* Inputs and outputs share memory with other tensors: write all inputs before each run, and read outputs first. */
+/* Chooses the method that the counts, arm_aot_input, arm_aot_output and arm_aot_run refer to. State carries over.
+ * An unknown name is ARM_AOT_BAD_ARGUMENT, and changes nothing. */
+arm_aot_status arm_aot_select_method(arm_aot_model* model, const char* name);
+
+/* NULL past the last method. */
+const char* arm_aot_method_name(const arm_aot_model* model, uint32_t index);
+
+/* Inputs and outputs share memory with other tensors, of all methods: write all inputs before each run, and read
+ * outputs first. */
 arm_aot_status arm_aot_input(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
 arm_aot_status arm_aot_output(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
 
 /* One inference. State carries over to the next. */
 arm_aot_status arm_aot_run(arm_aot_model* model);
 
-/* Back to the first state. */
+/* Back to the first state, of all methods. */
 arm_aot_status arm_aot_reset(arm_aot_model* model);
 
-/* Runs a .bpte's tests in order from the first state, and ends in that state. Floats pass if
- * |got - expected| <= atol + rtol * |expected|; all other types must be equal. */
+/* Runs each method's tests of a .bpte in order from the first state. It ends in that state, with the same method
+ * selected. Floats pass if |got - expected| <= atol + rtol * |expected|; all other types must be equal. */
 arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol);
 
 const char* arm_aot_status_text(arm_aot_status status);

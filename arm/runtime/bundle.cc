@@ -58,6 +58,13 @@ void run_test(arm_aot_model& model, FlatBuffer& file, uint32_t test, float rtol,
   }
 }
 
+void run_suite(arm_aot_model& model, FlatBuffer& file, uint32_t suite, float rtol, float atol) {
+  if (arm_aot_select_method(&model, file.text(file.child(suite, schema::Suite::kMethod)))) return;  // Not loaded.
+  const uint32_t tests = file.child(suite, schema::Suite::kCases);
+  for (uint32_t i = 0; i < file.length(tests); ++i) run_test(model, file, file.table_in(tests, i), rtol, atol);
+  arm_aot_reset(&model);
+}
+
 }  // namespace
 }  // namespace arm_aot
 
@@ -65,9 +72,10 @@ arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol) {
   if (!model->test_count || arm_aot_reset(model)) return ARM_AOT_BAD_ARGUMENT;
   arm_aot::FlatBuffer file(static_cast<const uint8_t*>(model->config.file), model->config.file_size);
   file.require(arm_aot::matches_checksum(*model), ARM_AOT_SELF_TEST_FAILED);
-  for (uint32_t i = 0; i < model->test_count && !file.status; ++i) {
-    arm_aot::run_test(*model, file, file.table_in(model->internal.tests, i), rtol, atol);
+  const char* const selected = arm_aot_method_name(model, model->internal.method);
+  for (uint32_t i = 0; i < file.length(model->internal.suites); ++i) {  // After a failure, every length is 0.
+    arm_aot::run_suite(*model, file, file.table_in(model->internal.suites, i), rtol, atol);
   }
-  arm_aot_reset(model);
+  arm_aot_select_method(model, selected);
   return file.status;
 }

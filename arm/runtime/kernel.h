@@ -40,6 +40,7 @@ struct DelegateCall {
   const uint8_t* payload;  // Aligned to 16 bytes, in flash.
   size_t payload_size;
   const Buffer* args;  // Inputs, then outputs. Each is aligned to its element's size, and has no slack after it.
+                       // State that is updated in place is an input and an output at one address.
   uint32_t arg_count;
   uint32_t step;
   uint8_t* scratch;              // Aligned to 16 bytes, and shared by all delegates. Null in `check`.

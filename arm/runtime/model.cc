@@ -1,4 +1,4 @@
-// Loading and running. The arena holds the steps, then the planned tensors, then the delegates' scratch.
+// Loading and running. The arena holds all methods' steps, then the planned tensors, then the delegates' scratch.
 // arm/formats/needs.py computes the same sizes ahead of time.
 #include "arm/runtime/program.h"
 #include "arm/runtime/schema.h"
@@ -6,7 +6,7 @@
 namespace arm_aot {
 namespace {
 
-constexpr uint32_t kForward = id_of("forward");
+constexpr const char *kForward[] = {"forward", nullptr}, *kMethodCount[] = {"method_count", nullptr};
 
 // One instruction, resolved at load. A delegate's is followed by its arguments, and any other by its Operands.
 struct Step {
@@ -29,7 +29,7 @@ DelegateCall call_of(const arm_aot_model& model, Step& step, uint32_t index, uin
 }
 
 void load_operator(arm_aot_model& model, Program& program, uint32_t call, Step& step) {
-  const uint32_t operators = program.child(model.internal.plan, schema::Plan::kOperators);
+  const uint32_t operators = program.child(program.plan, schema::Plan::kOperators);
   const uint32_t entry = program.table_in(operators, program.word_field(call, schema::Call::kCallee));
   model.missing = program.text(program.child(entry, schema::Operator::kName));
   const char* overload = program.text(program.child(entry, schema::Operator::kOverload));
@@ -48,10 +48,10 @@ void load_move(Program& program, uint32_t call, Step& step) {
   step.kernel = &kMove.kernel;
 }
 
-void load_jump(Program& program, uint32_t call, Step& step, uint32_t index) {
+void load_jump(Program& program, uint32_t call, Step& step, uint32_t index, uint32_t step_count) {
   const uint32_t condition = program.word_field(call, schema::Jump::kCondition);
   step.size = program.word_field(call, schema::Jump::kDestination);
-  program.require(step.size <= program.model.internal.step_count);
+  program.require(step.size <= step_count);
   program.require(step.size > index, ARM_AOT_UNSUPPORTED);  // Without loops, every run ends.
   Tensor& flags = step.operands().from;
   if (program.value_type(condition) != schema::kBool) {
@@ -65,7 +65,7 @@ void load_jump(Program& program, uint32_t call, Step& step, uint32_t index) {
 
 // Fills in `step`, and returns the scratch that it needs.
 uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, Step& step, uint32_t index) {
-  const uint32_t delegates = program.child(model.internal.plan, schema::Plan::kDelegates);
+  const uint32_t delegates = program.child(program.plan, schema::Plan::kDelegates);
   const uint32_t entry = program.table_in(delegates, program.word_field(call, schema::Call::kCallee));
   const uint32_t reference = program.child(entry, schema::Delegate::kData);
   const uint32_t data_index = program.word_field(reference, schema::DataReference::kIndex);
@@ -123,60 +123,93 @@ bool reserve(arm_aot_model& model, Program& program, uint32_t size) {
   return program.require(model.arena_needed <= kLargestSize) && model.arena_needed <= model.config.arena_size;
 }
 
-void load_steps(arm_aot_model& model, Program& program) {
-  const uint32_t chains = program.child(model.internal.plan, schema::Plan::kChains);
+// Opens the method, and gives its vector of instructions.
+uint32_t open_instructions(Program& program, uint32_t method) {
+  program.open_method(method);
+  const uint32_t chains = program.child(program.plan, schema::Plan::kChains);
   program.require(program.length(chains) == 1, ARM_AOT_UNSUPPORTED);
-  const uint32_t instructions = program.child(program.table_in(chains, 0), schema::Chain::kInstructions);
-  const uint32_t count = model.internal.step_count = program.length(instructions);
+  return program.child(program.table_in(chains, 0), schema::Chain::kInstructions);
+}
 
-  uint32_t step_bytes = 0;
-  for (uint32_t i = 0; i < count && !program.status; ++i) {
-    step_bytes += sizeof(Step) + tail_size(program, program.table_in(instructions, i));
-    program.require(step_bytes <= kLargestSize);
+// Places the steps and the planned tensors in the arena, and says whether the steps fit.
+bool lay_out(arm_aot_model& model, Program& program) {
+  uint32_t step_bytes = 0, planned_bytes = 0;
+  for (uint32_t method = 0; method < model.internal.method_count && !program.status; ++method) {
+    const uint32_t instructions = open_instructions(program, method);
+    for (uint32_t i = 0; i < program.length(instructions); ++i) {
+      step_bytes += sizeof(Step) + tail_size(program, program.table_in(instructions, i));
+      program.require(step_bytes <= kLargestSize);
+    }
+    const uint32_t size = program.planned_before(program.length(program.buffer_sizes));
+    planned_bytes = size > planned_bytes ? size : planned_bytes;
   }
   auto* const arena = static_cast<uint8_t*>(model.config.arena);
   const bool steps_fit = reserve(model, program, step_bytes);
   const size_t planned_at = model.arena_needed;
-  reserve(model, program, program.planned_before(program.length(model.internal.buffer_sizes)));
-  if (!program.require(steps_fit, ARM_AOT_ARENA_TOO_SMALL)) return;
+  reserve(model, program, planned_bytes);
+  if (!program.require(steps_fit, ARM_AOT_ARENA_TOO_SMALL)) return false;
 
   // Nothing reads or writes through these until all of it is known to fit.
+  model.internal.steps = arena;
   model.internal.planned = arena + planned_at;
   model.internal.scratch = arena + model.arena_needed;
-  uint32_t scratch = 0;
   __builtin_memset(arena, 0, step_bytes);
-  auto* step = reinterpret_cast<Step*>(arena);
-  for (uint32_t i = 0; i < count && !program.status; ++i, step = step->next()) {
-    const uint32_t instruction = program.table_in(instructions, i);
-    const uint32_t type = program.byte_field(instruction, schema::Union::kType);
-    const uint32_t call = program.child(instruction, schema::Union::kValue);
-    step->tail = tail_size(program, instruction);
-    if (type == schema::kDelegateCall) {
-      const uint32_t size = load_delegate(model, program, call, *step, i);
-      scratch = size > scratch ? size : scratch;
-    } else if (type == schema::kKernelCall) {
-      load_operator(model, program, call, *step);
-    } else if (type == schema::kMoveCall) {
-      load_move(program, call, *step);
-    } else if (type == schema::kJumpFalseCall) {
-      load_jump(program, call, *step, i);
-    } else {
-      program.require(type == schema::kFreeCall);  // It stays a jump that is never taken.
+  return true;
+}
+
+void load_steps(arm_aot_model& model, Program& program) {
+  if (!lay_out(model, program)) return;
+  uint32_t scratch = 0;
+  auto* step = static_cast<Step*>(model.config.arena);
+  for (uint32_t method = 0; method < model.internal.method_count && !program.status; ++method) {
+    const uint32_t instructions = open_instructions(program, method), count = program.length(instructions);
+    for (uint32_t i = 0; i < count && !program.status; ++i, step = step->next()) {
+      const uint32_t instruction = program.table_in(instructions, i);
+      const uint32_t type = program.byte_field(instruction, schema::Union::kType);
+      const uint32_t call = program.child(instruction, schema::Union::kValue);
+      step->tail = tail_size(program, instruction);
+      if (type == schema::kDelegateCall) {
+        const uint32_t size = load_delegate(model, program, call, *step, i);
+        scratch = size > scratch ? size : scratch;
+      } else if (type == schema::kKernelCall) {
+        load_operator(model, program, call, *step);
+      } else if (type == schema::kMoveCall) {
+        load_move(program, call, *step);
+      } else if (type == schema::kJumpFalseCall) {
+        load_jump(program, call, *step, i, count);
+      } else {
+        program.require(type == schema::kFreeCall);  // It stays a jump that is never taken.
+      }
     }
   }
   program.require(reserve(model, program, scratch), ARM_AOT_ARENA_TOO_SMALL);
 }
 
-// The one value that the constant method "{kind}{index}{suffix}" returns, or 0 if there is no such method.
-uint32_t constant(Program& program, const char* kind, uint32_t index, const char* suffix) {
+// All of selecting a method but finding its steps, which firmware with one method need not link.
+void describe_method(arm_aot_model& model, Program& program, uint32_t method) {
+  model.internal.method = method;
+  model.internal.step_count = program.length(open_instructions(program, method));
+  model.input_count = program.length(program.child(program.plan, schema::Plan::kInputs));
+  model.output_count = program.length(program.child(program.plan, schema::Plan::kOutputs));
+}
+
+// The one value that the constant method of this name returns, or 0 if there is no such method.
+uint32_t constant(Program& program, const char* const* name_parts) {
+  const uint32_t index = program.find_plan(name_parts);
+  if (index == Program::kAbsent) return 0;
+  const uint32_t plan = program.plan_at(index);
+  const uint32_t value = program.word_in(program.child(plan, schema::Plan::kOutputs), 0);
+  return program.table_in(program.child(plan, schema::Plan::kValues), value);
+}
+
+// The table of the constant "{method}.{kind}{index}{suffix}", or 0. Those of `forward` start at the kind.
+uint32_t quantization(Program& program, const char* kind, uint32_t index, const char* suffix) {
   char digits[11], *first = digits + 10;
   *first = 0;
   do *--first = '0' + index % 10;
   while (index /= 10);
-  const uint32_t plan = program.method(id_of(suffix, id_of(first, id_of(kind))));
-  if (!plan) return 0;
-  const uint32_t value = program.word_in(program.child(plan, schema::Plan::kOutputs), 0);
-  return program.child(program.table_in(program.child(plan, schema::Plan::kValues), value), schema::Union::kValue);
+  const char* const parts[] = {program.name, ".", kind, first, suffix, nullptr};
+  return program.child(constant(program, spells(program.name, kForward) ? parts + 2 : parts), schema::Union::kValue);
 }
 
 Status describe(const arm_aot_model& model, uint32_t index, Tensor& tensor, bool is_input) {
@@ -184,7 +217,8 @@ Status describe(const arm_aot_model& model, uint32_t index, Tensor& tensor, bool
     return ARM_AOT_BAD_ARGUMENT;
   }
   Program program(model);
-  const uint32_t list = program.child(model.internal.plan, is_input ? schema::Plan::kInputs : schema::Plan::kOutputs);
+  program.open_method(model.internal.method);
+  const uint32_t list = program.child(program.plan, is_input ? schema::Plan::kInputs : schema::Plan::kOutputs);
   const uint32_t value = program.word_in(list, index);
   if (is_input) {
     program.writable_tensor(value, tensor);
@@ -192,9 +226,33 @@ Status describe(const arm_aot_model& model, uint32_t index, Tensor& tensor, bool
     program.tensor(value, tensor);
   }
   const char* kind = is_input ? "input" : "output";
-  tensor.scale = program.real(constant(program, kind, index, "_scale"));
-  tensor.zero_point = program.integer(constant(program, kind, index, "_zp"));
+  tensor.scale = program.real(quantization(program, kind, index, "_scale"));
+  tensor.zero_point = program.integer(quantization(program, kind, index, "_zp"));
   return program.status;
+}
+
+// The methods are the first `method_count` plans. Without that constant, `forward` is the only one.
+void find_methods(arm_aot_model& model, Program& program) {
+  uint32_t count = 1;
+  if (const uint32_t value = constant(program, kMethodCount)) {
+    program.require(program.byte_field(value, schema::Union::kType) == schema::kInt);
+    count = program.integer(program.child(value, schema::Union::kValue));
+    program.require(count && count < program.length(program.plans));
+  } else {
+    model.internal.first_plan = program.find_plan(kForward);
+    program.require(model.internal.first_plan != Program::kAbsent, ARM_AOT_UNSUPPORTED);
+  }
+  model.internal.method_count = count;
+}
+
+Status count_tests(arm_aot_model& model, Program& program) {
+  FlatBuffer file(static_cast<const uint8_t*>(model.config.file), model.config.file_size);
+  for (uint32_t i = file.length(model.internal.suites); i--;) {
+    const uint32_t suite = file.table_in(model.internal.suites, i);
+    if (program.find_method(file.text(file.child(suite, schema::Suite::kMethod))) == Program::kAbsent) continue;
+    model.test_count += file.length(file.child(suite, schema::Suite::kCases));
+  }
+  return file.status;
 }
 
 // Points `model` at the .pte, which is the file or lies inside it.
@@ -206,14 +264,7 @@ Status find_program(arm_aot_model& model) {
   if (file.has_identifier("BP08")) {
     file.require(file.word_field(file.root(), schema::Bundle::kVersion) == 2, ARM_AOT_WRONG_VERSION);
     pte = file.bytes(file.child(file.root(), schema::Bundle::kProgram), ARM_AOT_FILE_ALIGNMENT);
-    const uint32_t suites = file.child(file.root(), schema::Bundle::kSuites);
-    for (uint32_t i = file.length(suites); i--;) {
-      const uint32_t suite = file.table_in(suites, i);
-      if (id_of(file.text(file.child(suite, schema::Suite::kMethod))) == kForward) {
-        model.internal.tests = file.child(suite, schema::Suite::kCases);
-      }
-    }
-    model.test_count = file.length(model.internal.tests);
+    model.internal.suites = file.child(file.root(), schema::Bundle::kSuites);
   }
   model.internal.program = pte.data;
   model.internal.program_size = pte.size;
@@ -236,19 +287,19 @@ Status load_model(arm_aot_model& model) {
   Program program(model);
   program.require(!program.word_field(program.root(), schema::Program::kVersion), ARM_AOT_WRONG_VERSION);
   for (uint32_t i = program.length(program.child(program.root(), schema::Program::kSegments)); i--;) program.segment(i);
-  const uint32_t plan = model.internal.plan = program.method(kForward);
-  program.require(plan, ARM_AOT_UNSUPPORTED);
-  model.internal.values = program.child(plan, schema::Plan::kValues);
-  model.internal.buffer_sizes = program.child(plan, schema::Plan::kBufferSizes);
-  model.input_count = program.length(program.child(plan, schema::Plan::kInputs));
-  model.output_count = program.length(program.child(plan, schema::Plan::kOutputs));
+  find_methods(model, program);
   load_steps(model, program);
 
   model.internal.loaded = true;
   Status status = program.status;
   Tensor tensor;
-  for (uint32_t i = 0; i < model.input_count && !status; ++i) status = describe(model, i, tensor, true);
-  for (uint32_t i = 0; i < model.output_count && !status; ++i) status = describe(model, i, tensor, false);
+  for (uint32_t method = model.internal.method_count; method-- && !status;) {  // The first is left selected.
+    describe_method(model, program, method);
+    status = program.status;
+    for (uint32_t i = 0; i < model.input_count && !status; ++i) status = describe(model, i, tensor, true);
+    for (uint32_t i = 0; i < model.output_count && !status; ++i) status = describe(model, i, tensor, false);
+  }
+  if (!status) status = count_tests(model, program);
   return status ? status : arm_aot_reset(&model);
 }
 
@@ -267,6 +318,24 @@ Status arm_aot_load(arm_aot_model* model, const arm_aot_config* config) {
   return status;
 }
 
+Status arm_aot_select_method(arm_aot_model* model, const char* name) {
+  if (!model->internal.loaded || !name) return ARM_AOT_BAD_ARGUMENT;
+  Program program(*model);
+  const uint32_t method = program.find_method(name);
+  if (method == Program::kAbsent) return ARM_AOT_BAD_ARGUMENT;
+  auto* step = static_cast<Step*>(model->config.arena);
+  for (uint32_t before = 0; before < method; ++before) {
+    for (uint32_t left = program.length(open_instructions(program, before)); left--;) step = step->next();
+  }
+  model->internal.steps = reinterpret_cast<uint8_t*>(step);
+  describe_method(*model, program, method);
+  return ARM_AOT_OK;
+}
+
+const char* arm_aot_method_name(const arm_aot_model* model, uint32_t index) {
+  return model->internal.loaded && index < model->internal.method_count ? Program(*model).method_name(index) : nullptr;
+}
+
 Status arm_aot_input(const arm_aot_model* model, uint32_t index, Tensor* tensor) {
   return describe(*model, index, *tensor, true);
 }
@@ -279,19 +348,22 @@ Status arm_aot_reset(arm_aot_model* model) {
   if (!model->internal.loaded) return ARM_AOT_BAD_ARGUMENT;
   __builtin_memset(model->internal.planned, 0, model->internal.scratch - model->internal.planned);
   Program program(*model);
-  for (uint32_t i = program.length(model->internal.values); i--;) {
-    if (program.value_type(i) != schema::kTensor) continue;
-    const uint32_t table = program.value(i, schema::kTensor);
-    if (!program.field(table, schema::Tensor::kAllocation)) continue;
-    Tensor tensor;
-    if (const uint8_t* first = program.tensor(i, tensor)) __builtin_memcpy(tensor.data, first, tensor.bytes);
+  for (uint32_t method = 0; method < model->internal.method_count; ++method) {
+    program.open_method(method);
+    for (uint32_t i = program.length(program.values); i--;) {
+      if (program.value_type(i) != schema::kTensor) continue;
+      const uint32_t table = program.value(i, schema::kTensor);
+      if (!program.field(table, schema::Tensor::kAllocation)) continue;
+      Tensor tensor;
+      if (const uint8_t* first = program.tensor(i, tensor)) __builtin_memcpy(tensor.data, first, tensor.bytes);
+    }
   }
   return program.status;
 }
 
 Status arm_aot_run(arm_aot_model* model) {
   if (!model->internal.loaded) return ARM_AOT_BAD_ARGUMENT;
-  auto* step = static_cast<Step*>(model->config.arena);
+  auto* step = reinterpret_cast<Step*>(model->internal.steps);
   for (uint32_t i = 0, next = 0; i < model->internal.step_count; ++i, step = step->next()) {
     if (i < next) continue;
     const DelegateCall call = call_of(*model, *step, i, model->internal.scratch);

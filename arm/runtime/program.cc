@@ -29,19 +29,50 @@ void read_layout(FlatBuffer& file, uint32_t dtype, uint32_t sizes, uint32_t dim_
   tensor.dtype = dtype;
 }
 
-uint32_t Program::method(uint32_t name_id) {
-  const uint32_t plans = child(root(), schema::Program::kPlans);
-  for (uint32_t i = length(plans); i--;) {
-    const uint32_t plan = table_in(plans, i);
-    if (id_of(text(child(plan, schema::Plan::kName))) == name_id) return plan;
+bool spells(const char* text, const char* const* parts) {
+  for (; *parts; ++parts) {
+    for (const char* letter = *parts; *letter; ++letter) {
+      if (*text++ != *letter) return false;
+    }
   }
-  return 0;
+  return !*text;
+}
+
+Program::Program(const arm_aot_model& model)
+    : FlatBuffer(model.internal.program, model.internal.program_size), model(model) {
+  plans = child(root(), schema::Program::kPlans);
+}
+
+uint32_t Program::find_plan(const char* const* name_parts) {
+  for (uint32_t i = length(plans); i--;) {
+    if (spells(text(child(plan_at(i), schema::Plan::kName)), name_parts)) return i;
+  }
+  return kAbsent;
+}
+
+uint32_t Program::find_method(const char* wanted) {
+  const char* const parts[] = {wanted, nullptr};
+  for (uint32_t i = 0; i < model.internal.method_count; ++i) {
+    if (spells(method_name(i), parts)) return i;
+  }
+  return kAbsent;
+}
+
+const char* Program::method_name(uint32_t index) {
+  return text(child(plan_at(model.internal.first_plan + index), schema::Plan::kName));
+}
+
+void Program::open_method(uint32_t index) {
+  plan = plan_at(model.internal.first_plan + index);
+  name = method_name(index);
+  values = child(plan, schema::Plan::kValues);
+  buffer_sizes = child(plan, schema::Plan::kBufferSizes);
 }
 
 uint32_t Program::planned_before(uint32_t buffer) {
   uint32_t total = 0;
   for (uint32_t i = 1; i < buffer && !status; ++i) {  // Buffer 0 is reserved.
-    total += align_up(size_at(element(model.internal.buffer_sizes, i, 8)), kPlannedAlignment);
+    total += align_up(size_at(element(buffer_sizes, i, 8)), kPlannedAlignment);
     require(total <= kLargestSize);
   }
   return total;
@@ -75,11 +106,11 @@ Buffer Program::compile_spec(uint32_t specs, uint32_t key_id) {
 }
 
 uint32_t Program::value_type(uint32_t index) {
-  return byte_field(table_in(model.internal.values, index), schema::Union::kType);
+  return byte_field(table_in(values, index), schema::Union::kType);
 }
 
 uint32_t Program::value(uint32_t index, uint32_t type) {
-  const uint32_t value = table_in(model.internal.values, index);
+  const uint32_t value = table_in(values, index);
   require(byte_field(value, schema::Union::kType) == type, ARM_AOT_UNSUPPORTED);
   return child(value, schema::Union::kValue);
 }
@@ -125,7 +156,7 @@ const uint8_t* Program::tensor(uint32_t index, Tensor& tensor) {
   if (allocation) {
     const uint32_t buffer = word_field(allocation, schema::Allocation::kBuffer);
     const uint32_t offset = word_field(allocation, schema::Allocation::kOffsetLow);
-    const uint32_t size = size_at(element(model.internal.buffer_sizes, buffer, 8)), start = planned_before(buffer);
+    const uint32_t size = size_at(element(buffer_sizes, buffer, 8)), start = planned_before(buffer);
     require(buffer && !word_field(allocation, schema::Allocation::kOffsetHigh) && !(offset & misalignment));
     if (require(offset <= size && tensor.bytes <= size - offset)) tensor.data = model.internal.planned + start + offset;
   }

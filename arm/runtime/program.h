@@ -14,20 +14,34 @@ uint32_t element_size(uint32_t dtype);  // 0 for a type that we do not know.
 // Fills in all but `data`, `scale` and `zero_point`.
 void read_layout(FlatBuffer& file, uint32_t dtype, uint32_t sizes, uint32_t dim_order, Tensor& tensor);
 
+// Whether `text` is exactly `parts`, which end with null, joined.
+bool spells(const char* text, const char* const* parts);
+
 class Program : public FlatBuffer {
  public:
-  explicit Program(const arm_aot_model& model)
-      : FlatBuffer(model.internal.program, model.internal.program_size), model(model) {}
+  explicit Program(const arm_aot_model& model);
 
   const arm_aot_model& model;
 
-  uint32_t method(uint32_t name_id);         // 0 if there is none.
+  // Plans are the file's execution plans. Methods are those of them that run, and the others give constants.
+  static constexpr uint32_t kAbsent = ~0u;
+  uint32_t plans;
+  uint32_t plan_at(uint32_t index) { return table_in(plans, index); }
+  uint32_t find_plan(const char* const* name_parts);  // Its index, or kAbsent.
+  uint32_t find_method(const char* wanted);           // Its index among the methods, or kAbsent.
+  const char* method_name(uint32_t index);
+
+  // Values and planned buffers are those of the method that was opened last.
+  void open_method(uint32_t index);
+  const char* name = nullptr;
+  uint32_t plan = 0, values = 0, buffer_sizes = 0;
+
   uint32_t planned_before(uint32_t buffer);  // The bytes that the planned buffers before this one take.
   Buffer segment(uint32_t index);
   Buffer compile_spec(uint32_t specs, uint32_t key_id);
 
   uint32_t value_type(uint32_t index);
-  uint32_t value(uint32_t index, uint32_t type);  // Its table. `index` is among the model's values.
+  uint32_t value(uint32_t index, uint32_t type);  // Its table. `index` is among the method's values.
   int32_t integer(uint32_t table);
   float real(uint32_t table);
 

@@ -1,4 +1,4 @@
-"""Fuzzes the loader and every kernel with libFuzzer, ASan and UBSan: `long FOLDER [libFuzzer's flags]`. Needs Clang."""
+"""Fuzzes the loader and every kernel with libFuzzer, ASan and UBSan: `fuzz FOLDER [libFuzzer's flags]`. Needs Clang."""
 
 import os
 import shlex

@@ -18,6 +18,7 @@ from arm.formats.tensors import inputs_of
 from arm.ir import builtin
 from arm.ir.graph import INT48, Graph, Node, Quant, Value
 from arm.ir.program import Program
+from arm.testing import method_files
 from arm.testing.programs import aten, call, graph_of
 from arm.testing.sketch import Sketch, random_tensor
 
@@ -166,6 +167,7 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
 def write_seeds(folder: Path) -> list[Path]:
     seeds = {
         "edges.bpte": bundled(edges()),
+        "methods.bpte": method_files.bundle(method_files.methods(), method_files.SUITES),
         "npu.pte": written(chain("ethos-u55-128")),
         "direct_drive.pte": written(chain("ethos-u55-128", direct_drive=True)),
         "cortex_m.pte": written(chain("cortex-m0"), "cortex-m0"),

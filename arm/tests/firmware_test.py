@@ -14,7 +14,7 @@ from arm.engines import firmware, qemu, reference
 from arm.engines.executor import Executor
 from arm.engines.host import encode_inputs, graph_executor
 from arm.engines.job import Job
-from arm.engines.link import converse
+from arm.engines.link import Runner
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.header import write_header
 from arm.formats.needs import needs
@@ -58,7 +58,7 @@ def test_npu_and_cortex_m_delegates_in_one_program(npu, direct_drive):
 @pytest.mark.parametrize("core", [M55, M4])
 def test_layers_add_up_to_the_inference(core):
     run = assert_runs(chain(core), core)
-    (delegate,) = (step for step in needs(written(chain(core), core)).steps if step.layers)
+    (delegate,) = (step for step in needs(written(chain(core), core)).steps["forward"] if step.layers)
     names = [name for name, _ in run.layers]
     assert "quantize" in names[0] and names[1 : 1 + len(delegate.layers)] == list(delegate.layers)
     assert sum(count for _, count in run.layers) == pytest.approx(run.instructions, abs=60 * len(run.layers))
@@ -94,15 +94,15 @@ def test_failures_of_the_npu_and_the_wrong_hardware_are_told_apart(tmp_path):
     file, elf = (TESTDATA / "upstream_two_inputs_u55.bpte").read_bytes(), tmp_path / "test.elf"
     command, npu = firmware.qemu_command(M55, elf), needs(written(chain(U55))).npu_config
     firmware.build(file, M55, elf)
-    assert "Self-test: 1 passed" in converse(command, [], npu).console
+    assert "Self-test: 1 passed" in Runner(command, npu).console()
     with pytest.raises(InputError, match="another core or NPU"):
-        converse(command, [], npu + 1)
+        Runner(command, npu + 1)
     status, console = by_hand(M55, elf)
     assert status == 1 and "only under arm-run" in console
     stream = file.index(b"COP1") + 32
     firmware.build(file[:stream] + b"\xee\x03" + file[stream + 2 :], M55, elf)
     with pytest.raises(CheckError, match=r"(?i)unknown"):
-        converse(command, [], npu)
+        Runner(command, npu)
     firmware.build(written(chain(M55), M55), M4, elf)
     status, console = by_hand(M4, elf)
     assert status == 2 and "another core or NPU" in console

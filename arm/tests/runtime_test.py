@@ -5,8 +5,6 @@ import itertools
 import re
 import struct
 import subprocess
-from dataclasses import replace
-from enum import IntEnum
 
 import pytest
 import torch
@@ -17,12 +15,14 @@ from arm.engines import embed, firmware
 from arm.engines import host_library as host
 from arm.formats import ethos_u_payload
 from arm.formats.bundle import Case, write_bundle
-from arm.formats.needs import missing_operators, needs
+from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.tensors import from_bytes, inputs_of, outputs_of, to_bytes
 from arm.ir.graph import Quant, Value
 from arm.ir.program import Program
+from arm.testing import c_api
 from arm.testing import runtime_programs as testing
+from arm.testing.c_api import Status, Tensor
 from arm.testing.programs import accumulator, aten, call, graph_of
 from arm.testing.runtime_programs import (
     TESTDATA,
@@ -38,26 +38,6 @@ from arm.testing.runtime_programs import (
 from arm.testing.sketch import random_tensor
 
 U55, U65, M55 = "ethos-u55-128", "ethos-u65-256", "cortex-m55"
-Status = IntEnum(
-    "Status",
-    """OK FOREIGN_FILE TRUNCATED CORRUPT WRONG_VERSION WRONG_TARGET MISSING_KERNEL UNSUPPORTED FILE_MISALIGNED
-    ARENA_MISALIGNED ARENA_TOO_SMALL FAST_SCRATCH_TOO_SMALL BAD_ARGUMENT BAD_INPUT DEVICE_FAILED SELF_TEST_FAILED""",
-    start=0,
-)
-WORD, U32 = ctypes.c_size_t, ctypes.c_uint32
-GUARD = b"\xa5" * 64
-
-
-def structure(**fields):
-    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
-
-
-Tensor = structure(
-    data=WORD, bytes=WORD, shape=WORD, order=WORD, rank=U32, dtype=U32, scale=ctypes.c_float, zero=ctypes.c_int32
-)
-Handle = structure(
-    config=WORD * 9, inputs=U32, outputs=U32, tests=U32, needed=WORD, missing=ctypes.c_char_p, internal=WORD * 16
-)
 
 
 @pytest.fixture(scope="module")
@@ -66,38 +46,7 @@ def load():
     return lambda file, **changes: Model(library, file, **changes)
 
 
-class Model:
-    """Loaded with exactly the memory and the kernels that `needs` gives for `like`, which is by default the file."""
-
-    def __init__(self, library, file, like=None, file_shift=0, arena_shift=0, arena_change=0, **changes):
-        self.pte = embed.program_of(like or file)
-        found, self.api, self.kept = replace(needs(self.pte), **changes), library.functions, []
-        library.npu_config = found.npu_config
-        self.arena_size = -(-(8 * found.step_words + found.step_bytes) // 32) * 32 + found.data_bytes + arena_change
-        self.arena = self.place(b"\x55" * self.arena_size, arena_shift)
-        kernels = [ctypes.addressof(U32.in_dll(self.api, symbol)) for symbol in found.symbols]
-        config = [self.place(file, file_shift), len(file), self.arena, self.arena_size]
-        config += [self.place(struct.pack(f"{len(kernels) + 1}P", *kernels, 0))]
-        config += [self.place(bytes(found.fast_scratch_bytes)), found.fast_scratch_bytes, 0, 0]
-        self.handle = Handle()
-        self.status = self.call("load", (WORD * 9)(*config))
-
-    def place(self, data, shift=0):
-        self.kept.append(ctypes.create_string_buffer(len(data) + 256))
-        address = (ctypes.addressof(self.kept[-1]) + 127) // 64 * 64 + shift
-        ctypes.memmove(address - len(GUARD), GUARD + data + GUARD, len(data) + 2 * len(GUARD))
-        return address
-
-    def call(self, name, *arguments):
-        status = Status(getattr(self.api, f"arm_aot_{name}")(ctypes.byref(self.handle), *arguments))
-        assert ctypes.string_at(self.arena - 64, 64) == ctypes.string_at(self.arena + self.arena_size, 64) == GUARD
-        return status
-
-    def tensor(self, side, index):
-        tensor = Tensor()
-        assert self.call(side, index, ctypes.byref(tensor)) == Status.OK
-        return tensor
-
+class Model(c_api.Model):
     def run(self, inputs, status=Status.OK):
         program = read_pte(self.pte)
         for index, (given, value) in enumerate(zip(inputs, inputs_of(program), strict=True)):
@@ -107,9 +56,6 @@ class Model:
         assert self.call("run") == status
         tensors = (self.tensor("output", index) for index in range(self.handle.outputs))
         return [from_bytes(ctypes.string_at(t.data, t.bytes), v) for t, v in zip(tensors, outputs_of(program))]
-
-    def self_test(self):
-        return self.call("self_test", ctypes.c_float(1e-5), ctypes.c_float(0))
 
 
 def assert_same(got, wanted):
@@ -224,12 +170,12 @@ def test_the_compiler_learns_what_the_runtime_lacks(load):
     }
     for name, output in [*lacking.items(), ("dim_order_ops::_to_dim_order_copy.out", cast(wide, torch.float32))]:
         file = written(Program(graph_of([real, wide], [quantize(real), output])))
-        assert missing_operators(file) == [name]
+        assert needs(file).missing_operators == [name]
         assert load(file).status == Status.MISSING_KERNEL
         with pytest.raises(InputError, match="stock ExecuTorch runtime, or compile with --cpu_fallback cortex-m"):
             embed.embedded(file)
     assert load(file, symbols=["arm_aot_quantize_m", "arm_aot_to_dim_order_copy"]).status == Status.UNSUPPORTED
-    assert missing_operators(written(edges())) == []
+    assert needs(written(edges())).missing_operators == []
     assert embed.refusal(written(accumulator())) == "our runtime has no Adder"
 
 

@@ -22,7 +22,10 @@ uint64_t arm_aot_board_ticks() {
   return now.tv_sec * uint64_t{1000000000} + now.tv_nsec;
 }
 
-void arm_aot_board_print(const char* text) { fputs(text, stdout); }
+void arm_aot_board_print(const char* text) {
+  fputs(text, stdout);
+  fflush(stdout);  // The host reads this while the runner lives.
+}
 
 void arm_aot_board_exit(int status) { exit(status); }
 

@@ -30,7 +30,7 @@ int invoke(const void* commands, int size, const uint64_t* addresses, const size
 }
 
 // A Cortex-M payload's checksum would turn every mutation away before the checks that lie behind it.
-void mend_checksums(uint8_t* file, size_t size) {
+void fix_checksums(uint8_t* file, size_t size) {
   constexpr size_t kChecksumAt = 8, kSizeAt = 16;
   for (size_t at = 0; at + kSizeAt + 4 <= size; at += ARM_AOT_FILE_ALIGNMENT) {
     if (memcmp(file + at, "ACMD", 4)) continue;
@@ -64,7 +64,7 @@ extern "C" arm_aot_status arm_aot_fuzz(const uint8_t* data, size_t size) {
   arm_aot_npu = {[] { return kEthosU55With128Macs; }, invoke};
   const Block file(ARM_AOT_FILE_ALIGNMENT, size);
   if (size) memcpy(file.data, data, size);
-  mend_checksums(static_cast<uint8_t*>(file.data), size);
+  fix_checksums(static_cast<uint8_t*>(file.data), size);
   const Block flash(ARM_AOT_FILE_ALIGNMENT, size);
   if (size) memcpy(flash.data, file.data, size);
   arm_aot_config config = {file.data,           size,    roomy,  sizeof roomy, arm_aot_all_kernels, fast_scratch,
@@ -79,8 +79,12 @@ extern "C" arm_aot_status arm_aot_fuzz(const uint8_t* data, size_t size) {
   config.arena = arena.data;
   config.arena_size = model.arena_needed;
   if (arm_aot_load(&model, &config)) abort();
-  use(model, 0);
-  use(model, 0x81);
+  for (uint32_t i = 0; const char* name = arm_aot_method_name(&model, i); ++i) {
+    if (arm_aot_select_method(&model, name)) abort();
+    use(model, 0);
+    use(model, 0x81);
+  }
+  if (arm_aot_reset(&model)) abort();
   arm_aot_self_test(&model, 0, 0);
   if (size && memcmp(file.data, flash.data, size)) abort();
   return ARM_AOT_OK;

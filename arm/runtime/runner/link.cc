@@ -9,13 +9,13 @@ namespace {
 bool tried;
 int from_host = -1, to_host = -1;
 
+}  // namespace
+
 void require(bool condition) {
   if (condition) return;
   arm_aot_board_print("The link to the host broke.\n");
   arm_aot_board_exit(3);
 }
-
-}  // namespace
 
 bool is_open() {
   if (!tried) {
@@ -27,6 +27,8 @@ bool is_open() {
 }
 
 void send_word(uint32_t word) { require(host::write(to_host, &word, sizeof word)); }
+
+void send_ticks(uint64_t ticks) { require(host::write(to_host, &ticks, sizeof ticks)); }
 
 void send_block(const void* data, size_t size) {
   send_word(size);

@@ -32,7 +32,7 @@ void send_layer(void* user, uint32_t step, uint32_t layer) {
   link::send_word(link::kLayer);
   link::send_word(step);
   link::send_word(layer);
-  link::send_block(&ticks, sizeof ticks);
+  link::send_ticks(ticks);
   start = arm_aot_board_ticks();
 }
 
@@ -45,17 +45,33 @@ arm_aot_status timed_run(arm_aot_model& model, bool profile, uint64_t& ticks) {
   return status;
 }
 
+void send_methods(const arm_aot_model& model) {
+  for (uint32_t i = 0; const char* name = arm_aot_method_name(&model, i); ++i) {
+    size_t length = 0;
+    while (name[length]) ++length;
+    link::send_word(link::kMethod);
+    link::send_block(name, length);
+  }
+}
+
+// Until an inference fails, or the host ends the program.
 arm_aot_status serve(arm_aot_model& model) {
+  send_methods(model);
   for (;;) {
     link::send_word(link::kReady);
     const uint32_t request = link::receive_word();
-    if (!request) return ARM_AOT_OK;
+    if (request == link::kReset) {
+      arm_aot_reset(&model);
+      continue;
+    }
+    link::require(!arm_aot_select_method(&model, arm_aot_method_name(&model, link::receive_word())));
+    link::require(link::receive_word() == model.input_count);
     arm_aot_tensor tensor;
     for (uint32_t i = 0; !arm_aot_input(&model, i, &tensor); ++i) link::receive_block(tensor.data, tensor.bytes);
     uint64_t ticks;
-    if (const arm_aot_status status = timed_run(model, request == 2, ticks)) return status;
+    if (const arm_aot_status status = timed_run(model, request == link::kProfile, ticks)) return status;
     link::send_word(link::kOutputs);
-    link::send_block(&ticks, sizeof ticks);
+    link::send_ticks(request == link::kProfile ? 0 : ticks);
     link::send_word(model.output_count);
     for (uint32_t i = 0; !arm_aot_output(&model, i, &tensor); ++i) link::send_block(tensor.data, tensor.bytes);
   }

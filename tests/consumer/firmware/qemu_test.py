@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 from arm.engines.firmware import qemu_command
-from arm.engines.link import converse
+from arm.engines.link import Runner
 
 U55_128 = 0x7  # The NPU's CONFIG register: 2**7 MACs.
 
@@ -12,7 +12,8 @@ command = qemu_command("cortex-m4", Path("firmware/application.elf"))
 console = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 assert console.endswith("falling\nrising\n"), console
 
-# QEMU has no NPU, so `converse` plays one with the simulator.
+# QEMU has no NPU, so `Runner` plays one with the simulator.
 calls = [[(slope * np.arange(-8, 8)).astype(np.int8).tobytes()] for slope in (-8, 8)]
-outputs = converse(qemu_command("cortex-m55", Path("firmware/npu_runner.elf")), calls, U55_128).outputs
+with Runner(qemu_command("cortex-m55", Path("firmware/npu_runner.elf")), U55_128) as runner:
+    outputs = [runner.run("forward", inputs).outputs for inputs in calls]
 assert [np.frombuffer(scores, np.int8).argmax() for (scores,) in outputs] == [0, 1], outputs
