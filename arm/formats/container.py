@@ -49,6 +49,7 @@ PROGRAM = Schema(
 )
 # After the root offset and the identifier: magic, its own size, the flatbuffer's size, the segments' start and size.
 _HEADER = struct.Struct("<4sIQQQ")
+_IN_SEGMENT = 1  # A DataReference's location.
 
 
 def aligned(size: int) -> int:
@@ -56,15 +57,30 @@ def aligned(size: int) -> int:
 
 
 def pack(plans: list[Table], payloads: Iterable[bytes], constants: Sequence[bytes], states: Sequence[bytes]) -> bytes:
-    """A tensor's data_buffer_idx counts from 1 in `constants` or, if it is planned, in `states`."""
+    """A tensor's data_buffer_idx counts from 1 in `constants` or, if it is planned, in `states`.
+
+    A delegate's `processed` has its index in `payloads`. A payload and its suffixes become overlapping segments.
+    """
     blobs, offsets = zip(*(_join([b"", *buffers]) for buffers in ([constants, states] if states else [constants])))
-    segments, starts = _join(blobs)
+    given = list(payloads)
+    nests = _nests(given)
+    segments, starts = _join([*blobs, *(nest[0] for nest in nests)])
+    spans = [{"offset": start, "size": len(blob)} for start, blob in zip(starts, blobs)]
+    references = {}
+    for start, nest in zip(starts[len(blobs) :], nests):
+        for payload in nest:
+            references[payload] = {"location": _IN_SEGMENT, "index": len(spans)}
+            spans.append({"offset": start + len(nest[0]) - len(payload), "size": len(payload)})
+    if nests:
+        given, old = [payload for payload in given if payload not in references], given
+        references |= {payload: {"index": index} for index, payload in enumerate(given)}
+        plans = [_with_references(plan, [references[payload] for payload in old]) for plan in plans]
     body = PROGRAM.encode(
         {
-            "backend_delegate_data": [{"data": payload} for payload in payloads],
+            "backend_delegate_data": [{"data": payload} for payload in given],
             "execution_plan": plans,
             "constant_buffer": [],
-            "segments": [{"offset": start, "size": len(blob)} for start, blob in zip(starts, blobs)],
+            "segments": spans,
             "constant_segment": {"offsets": offsets[0]},
             "mutable_data_segments": [{"segment_index": 1, "offsets": offsets[1]}] if states else None,
         }
@@ -101,6 +117,20 @@ def reporting_damage(suffix: str) -> Iterator[None]:
         yield
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError, struct.error) as error:
         raise InputError(f"The {suffix} file is truncated or corrupt ({error}). Copy or compile it again.") from error
+
+
+def _nests(payloads: list[bytes]) -> list[list[bytes]]:
+    """Each payload that ends with others at aligned offsets, and then those others."""
+    nests: dict[bytes, list[bytes]] = {}
+    for inner in sorted(dict.fromkeys(filter(None, payloads)), key=len, reverse=True):
+        outers = (outer for outer in nests if (len(outer) - len(inner)) % ALIGNMENT == 0 and outer.endswith(inner))
+        nests.setdefault(next(outers, inner), []).append(inner)
+    return [nest for nest in nests.values() if len(nest) > 1]
+
+
+def _with_references(plan: Table, references: list[Table]) -> Table:
+    delegates = [one | {"processed": references[one["processed"]["index"]]} for one in plan.get("delegates") or ()]
+    return plan | {"delegates": delegates} if delegates else plan
 
 
 def _join(blobs: Iterable[bytes]) -> tuple[bytes, list[int]]:

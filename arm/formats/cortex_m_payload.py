@@ -1,7 +1,7 @@
 """The bytes of a Cortex-M delegate, as docs/cortex-m.md describes them. Imports no torch."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arm.base.errors import InputError
+from arm.formats.pool import Span, pooled
 
 MAGIC, VERSION = b"ACMD", 1
 PAYLOAD, SCRATCH, FIRST_ARGUMENT = range(3)  # The spaces that an operand can lie in.
@@ -84,21 +85,52 @@ def describe(payload: bytes) -> Description:
         magic, version, _ = _SEAL.unpack_from(payload)
         if magic == MAGIC and version != VERSION:
             raise InputError(f"The Cortex-M delegate has format {version}, not {VERSION}. Compile the model again.")
-        size, _, scratch_bytes, _, _, count, core = _HEADER.unpack_from(payload, _SEAL.size)
+        size, _, scratch_bytes, _, _, _, core = _HEADER.unpack_from(payload, _SEAL.size)
         if size > len(payload) or sealed(payload[:size]) != payload[:size]:
             raise ValueError("its checksum is wrong")
-        layers, offset = [], _SEAL.size + _HEADER.size
-        for _ in range(count):
-            kernel, inputs, parameter_size = _LAYER.unpack_from(payload, offset)
-            layers.append(_name(kernel))
-            offset += _LAYER.size + (2 + inputs) * _OPERAND.size + parameter_size
-        return Description(_name(core), scratch_bytes, layers)
+        return Description(_name(core), scratch_bytes, [_name(kernel) for kernel, _, _ in _layers(payload)])
     except (struct.error, ValueError) as error:
         raise InputError(f"The Cortex-M delegate is damaged: {error}.") from None
 
 
+def share_weights(payloads: Sequence[bytes]) -> list[bytes]:
+    """Equivalent payloads that end in one pool of constants, each a suffix of the one before it, if that is smaller."""
+    constants = {payload: dict(_constants(payload)) for payload in payloads}
+    pool, places = pooled(((payload, spans.values()) for payload, spans in constants.items()), ALIGNMENT)
+    if not pool:
+        return list(payloads)
+    linked, rest = {}, pool
+    for (payload, spans), place in reversed([*zip(constants.items(), places)]):
+        size = max((end for _, _, end in _layers(payload)), default=_SEAL.size + _HEADER.size)
+        head = bytearray(payload[:size].ljust(aligned(size, 16), b"\0"))  # A payload starts at a multiple of 16.
+        struct.pack_into("<I", head, _SEAL.size, len(head) + len(rest))
+        for at, (start, _) in spans.items():
+            struct.pack_into("<I", head, at + 4, len(head) + len(rest) - len(pool) + place[start])
+        linked[payload] = rest = sealed(bytes(head) + rest)
+    saves = len(rest) < min(sum(map(len, constants)), MAX_BYTES)
+    return [linked[payload] if saves else payload for payload in payloads]
+
+
 def aligned(size: int, multiple: int = ALIGNMENT) -> int:
     return size + -size % multiple
+
+
+def _layers(payload: bytes) -> Iterator[tuple[bytes, range, int]]:
+    """Each layer's kernel, the offsets of its operands, and its end."""
+    at = _SEAL.size + _HEADER.size
+    for _ in range(_HEADER.unpack_from(payload, _SEAL.size)[5]):
+        kernel, inputs, parameter_size = _LAYER.unpack_from(payload, at)
+        operands = range(at + _LAYER.size, at + _LAYER.size + (2 + inputs) * _OPERAND.size, _OPERAND.size)
+        at = operands.stop + parameter_size
+        yield kernel, operands, at
+
+
+def _constants(payload: bytes) -> Iterator[tuple[int, Span]]:
+    """The offset of each operand that lies in the payload, and the bytes that it covers."""
+    for at in (at for _, operands, _ in _layers(payload) for at in operands):
+        space, code, offset, elements = _OPERAND.unpack_from(payload, at)
+        if space == PAYLOAD:
+            yield at, (offset, offset + (elements << code // 2))
 
 
 def _name(field: bytes) -> str:

@@ -9,7 +9,8 @@ from arm.base.errors import InputError
 _HEADER = struct.Struct("<16sIB11x")  # Name, size, and whether the data is kept outside the program.
 _RECORD = struct.Struct("<9i")
 _FIRST, _LAST = "vela_bin_stream", "vela_end_stream"
-_ALIGNMENT = 16
+ALIGNMENT = 16
+END_BYTES = _HEADER.size  # Of the last block.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Payload:
     outputs: tuple[Port, ...]
 
 
-def pack(payload: Payload) -> bytes:
+def pack(payload: Payload, weights_last: bool = False) -> bytes:
     blocks = {
         _FIRST: b"",
         "cmd_data": payload.commands,
@@ -43,12 +44,14 @@ def pack(payload: Payload) -> bytes:
         "scratch_size": struct.pack("<I", payload.scratch_bytes),
         "inputs": _pack_ports(payload.inputs),
         "outputs": _pack_ports(payload.outputs),
-        _LAST: b"",
     }
+    if weights_last:
+        blocks["weight_data"] = blocks.pop("weight_data")
+    blocks[_LAST] = b""
     return b"".join(
         part
         for name, data in blocks.items()
-        for part in (_HEADER.pack(name.encode(), len(data), False), data, bytes(-len(data) % _ALIGNMENT))
+        for part in (_HEADER.pack(name.encode(), len(data), False), data, bytes(-len(data) % ALIGNMENT))
     )
 
 
@@ -64,7 +67,7 @@ def unpack(data: bytes) -> Payload:
                 raise InputError("The Ethos-U payload keeps a block in another file, which is not supported.")
             at += _HEADER.size
             blocks[name.rstrip(b"\0").decode(errors="replace")] = bytes(data[at : at + size])
-            at += size + -size % _ALIGNMENT
+            at += size + -size % ALIGNMENT
         (scratch_bytes,) = struct.unpack("<I", blocks["scratch_size"])
         inputs, outputs = _unpack_ports(blocks["inputs"]), _unpack_ports(blocks["outputs"])
         return Payload(blocks["cmd_data"], blocks["weight_data"], scratch_bytes, inputs, outputs)
