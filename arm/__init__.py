@@ -5,7 +5,9 @@ from typing import Any
 
 # Each is imported when first used: the commands check their flags before they pay for torch.
 _EXPORTS = {
-    "arm.api.compile": ("compile", "Result"),
+    "arm.api.compile": ("compile",),
+    "arm.api.result": ("Result",),
+    "arm.api.session": ("Session",),
     "arm.base.errors": ("ArmError", "CheckError", "InputError"),
     "arm.frontend.image_format": ("ImageFormat",),
     "arm.ethosu": ("EthosUCompileSpec", "EthosUPartitioner", "VelaExternalBlockPlacements"),

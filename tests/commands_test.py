@@ -26,8 +26,8 @@ from arm.cli import run_command
 from arm.engines import reference
 from arm.engines.table import ENGINES
 from arm.formats.bundle import Case, read_bundle, write_bundle
-from arm.formats.pte_reader import describe_pte
 from arm.frontend import limits
+from arm.testing.programs import kernels_of
 
 CASES = Path(__file__).parent / "models/cases"
 NET = """\
@@ -116,7 +116,18 @@ def test_with_no_arguments_it_compiles_the_digits_quietly():
     done = python("-m", "arm.aot_compiler")
     assert (done.returncode, done.stderr) == (0, "")
     rows = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
-    assert list(rows) == ["File", "Target", "Operators", "Accuracy", "Top-1", "Cycles", "RAM", "Flash"]
+    assert list(rows) == [
+        "File",
+        "Target",
+        "Operators",
+        "Precision",
+        "Accuracy",
+        "Top-1",
+        "Delegates",
+        "Cycles",
+        "RAM",
+        "Flash",
+    ]
     assert Path(rows["File"]) in list(Path().glob("digits_arm_delegate_ethos-u55-128.pte"))
     assert rows["Operators"].endswith("on the NPU in 1 delegate, 0 on the CPU")
     _, float_top1, precision, top1, *_ = rows["Top-1"].split()
@@ -190,7 +201,7 @@ def test_without_delegation_the_stock_runtime_gives_the_models_result(aot, net):
 )
 def test_cortex_m_operators_are_for_cortex_m_hosts_only(aot, flags, namespace):
     pte = aot(f"-m net.py -q {flags}").pte
-    assert {name.split("::")[0] for name in describe_pte(pte).kernels if "quantize_per_t" in name} == {namespace}
+    assert {name.split("::")[0] for name in kernels_of(pte) if "quantize_per_t" in name} == {namespace}
     assert (b"COP2" in pte) == (flags == "-d --direct-drive")
     if namespace != "cortex_m":
         assert b"cortex_m::" not in aot(f"-m net.py -q {flags.removeprefix('-d')}").pte
@@ -223,7 +234,7 @@ def test_bundle_etrecord_header_and_intermediates(aot, net):
     assert report["pte"] == "net_arm_delegate_ethos-u55-128.bpte"
     assert Path("net_arm_delegate_ethos-u55-128_etrecord.bin").stat().st_size
     (given,), (answer,) = report["inputs"], report["outputs"]
-    (case,) = read_bundle(Path(report["pte"]).read_bytes()).cases
+    (case,) = read_bundle(Path(report["pte"]).read_bytes()).suites["forward"]
     assert (given["dtype"], case.inputs[0].dtype) == ("int8", torch.int8)
     assert sqnr(net[0](net[1]), (case.outputs[0].float() - answer["zero_point"]) * answer["scale"]) > 25
     assert f"#define NET_INPUT0_SCALE {given['scale']!r}f" in Path("net.h").read_text()
@@ -469,7 +480,7 @@ def test_a_fault_while_writing_leaves_the_previous_files(aot, monkeypatch, fault
 
 def test_the_check_notices_a_wrong_file(aot, monkeypatch):
     def swap_the_inputs(program, options):
-        program.graph.inputs.reverse()
+        program.default.graph.inputs.reverse()
         return write(program, options)
 
     write = api.write_pte
@@ -512,7 +523,7 @@ def test_a_bundle_is_compared_with_its_outputs(arm_run, net):
     report = arm_run("net.bpte").report
     assert (report["engine"], report["sqnr_db"]) == ("builtin", 99)
     bundle = read_bundle(Path("net.bpte").read_bytes())
-    (case,) = bundle.cases
+    (case,) = bundle.suites["forward"]
     Path("net.bpte").write_bytes(write_bundle(bundle.pte, [Case(case.inputs, [case.outputs[0] * 1.1])]))
     assert arm_run("net.bpte").status == 1
 

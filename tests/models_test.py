@@ -11,7 +11,6 @@ import torch
 import arm
 from arm.base.errors import CheckError
 from arm.compiler import dispatch
-from arm.engines.host import delegates
 
 MODELS = Path(__file__).parent / "models"
 TARGETS = ("ethos-u55-128", "ethos-u85-256")
@@ -66,7 +65,7 @@ def test_boxes_and_scores_get_a_warning():
 
 def test_a_channels_last_image_is_read_as_it_lies():
     result = case("channels_last_image", TARGETS[0])
-    (made,) = delegates(result.compiled.program)
+    (made,) = result.compiled.program.delegates()
     assert result.report["inputs"][0]["dim_order"] == [0, 2, 3, 1]
     assert not [node for node in made.graph.nodes if node.op == "transpose"]
 
@@ -101,7 +100,7 @@ def test_a_sum_has_int8_ends_with_their_scales():
 
 def test_a_camera_frame_needs_no_float_work_on_the_cpu():
     program = build("cases/uint8_camera_frame", TARGETS[0], io="int8").compiled.program
-    assert [node.op for node in program.graph.nodes] == ["delegate"]
+    assert [node.op for node in program.default.graph.nodes] == ["delegate"]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -8,14 +8,15 @@ from itertools import count
 import pytest
 import torch
 
+from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
-from arm.compiler.schedule import passes
+from arm.compiler.registry import backend_for
 from arm.engines import reference
-from arm.frontend.trace import trace
-from arm.ir.builder import Builder
+from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import run
+from arm.ir.passes import PassRunner
 from arm.testing.cases import harness
 from arm.testing.cases.case import Case
 from tests.random_graphs import RandomModel
@@ -31,12 +32,15 @@ def case_of(seed):
 
 @torch.no_grad()
 def check_each_pass(case, target):
-    """No pass changes what the real-valued graph computes."""
-    graph, _ = lower_to_tosa(trace(case.exported, keeps(True)), target, True, {})
+    """No pass changes what the float graph computes."""
+    program = lower_to_tosa(TorchSource.of(case.exported).trace(keeps(True), print), target, True, {})
     # Fewer nodes count as cheaper or dearer by turns, so that every form of a convolution is taken some time.
-    for each in [lambda graph, _: graph, *passes(target, True, lambda graph: float(len(graph.nodes) % 2))]:
-        graph = each(graph, Builder(target, True))
-        for wanted, got in zip(harness.eager(case), run(graph, case.inputs), strict=True):
+    for each in [
+        lambda graph, _: graph,
+        *backend_for(Options(target)).passes(True, lambda graph: float(len(graph.nodes) % 2)),
+    ]:
+        program = PassRunner().run_all([each], program, target, True)
+        for wanted, got in zip(harness.eager(case), run(program.default.graph, case.inputs), strict=True):
             assert wanted.shape == got.shape and harness.sqnr_db(wanted, got) > 80, each
 
 

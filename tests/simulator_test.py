@@ -7,9 +7,8 @@ import pytest
 
 import arm
 from arm import run
-from arm.engines.host import delegates
 from arm.formats.ethos_u_payload import unpack
-from arm.ir import builtin
+from arm.ir.interpreter import run_tosa
 from tools.simulator_sweep import MODELS, compare
 
 
@@ -26,7 +25,7 @@ from tools.simulator_sweep import MODELS, compare
     ],
 )
 def test_shipped_commands_equal_the_graph(model, target, options):
-    found = compare(MODELS / f"{model}.py", target, builtin.run, **options)
+    found = compare(MODELS / f"{model}.py", target, run_tosa, **options)
     assert (found.delegates, found.different) == (1, 0)
 
 
@@ -55,7 +54,7 @@ def test_a_changed_byte_fails_the_self_test(tmp_path, capsys, field):
         result = arm.compile(MODELS / "zoo/ds_cnn.py")
     result.save(path := tmp_path / "model.bpte")
     assert run.main([str(path), "--engine", "simulator"]) == 0
-    data, block = bytearray(path.read_bytes()), getattr(unpack(delegates(result.program)[0].payload), field)
+    data, block = bytearray(path.read_bytes()), getattr(unpack(result.job.program.delegates()[0].payload), field)
     data[data.index(block) + len(block) // 8 * 4] ^= 0xFF
     assert data[-8:-4] == b"CRC1"
     for damaged in (data, data[:-8]):  # Without the checksum, as upstream writes it, the run itself must tell.

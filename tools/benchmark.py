@@ -23,13 +23,12 @@ from torch.utils._pytree import tree_leaves
 from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.backends.ethos_u import vela
-from arm.compiler.quantization.quantize import sqnr_db
-from arm.engines.host import delegates, graph_executor
 from arm.formats import ethos_u_payload
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.tosa_file import deserialize
-from arm.ir import builtin
+from arm.ir.interpreter import Executor
+from arm.ir.sqnr import sqnr_db
 
 ZOO = Path(__file__).parent.parent / "tests/models/zoo"
 COMPILERS = {"ours": "arm.aot_compiler", "upstream": "executorch.backends.arm.scripts.aot_arm_compiler"}
@@ -71,7 +70,7 @@ def measure(figures: Figures, folder: Path, target: str, tests: list[Sample], ex
     program, needed = read_pte(pte), needs(pte)
     dumps = {path.read_bytes() for path in folder.rglob("*.tosa")}
     compiled = [(tosa, vela.compile_tosa(tosa, Options(TARGETS[target]))) for tosa in dumps]
-    for delegate in delegates(program):
+    for delegate in program.delegates():
         payload = ethos_u_payload.unpack(delegate.payload)
         same = (payload.commands, payload.weights)
         tosa, result = next(pair for pair in compiled if (pair[1].payload.commands, pair[1].payload.weights) == same)
@@ -80,8 +79,8 @@ def measure(figures: Figures, folder: Path, target: str, tests: list[Sample], ex
         for operation in result.operations:
             figures.layers[f"{operation.kind}#{operation.operator}"] += operation.cycles
     figures.pte_bytes, figures.ram_bytes = len(pte), needed.planned_bytes + needed.scratch_bytes
-    figures.is_whole = all(node.op != "call" for node in program.graph.nodes)
-    executor = graph_executor(program, builtin.run)
+    figures.is_whole = all(node.op != "call" for node in program.default.graph.nodes)
+    executor = Executor(program)
     figures.sqnr_db = min(map(sqnr_db, zip(*expected), zip(*map(executor.run, tests))))
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import torch
 
-from arm.api.compile import build
+from arm.api.compile import build, torch_source
 from arm.api.request import Request, resolve_options
-from arm.engines.host import encode_inputs
-from arm.engines.job import Job
-from arm.engines.table import run_job
+from arm.api.session import Session
+from arm.engines.qemu import Board
 from arm.frontend.models import load_model
 
 ZOO = Path(__file__).parent.parent / "tests/models/zoo"
@@ -39,12 +38,12 @@ class Measurement:
 def measure(name: str, core: str) -> Measurement:
     request = Request(resolve_options(core, io="int8"), verify=False)
     with load_model(str(ZOO / f"{name}.py"), None, request.images) as model:
-        result = build(model, request)
-    job = Job(result.pte, result.program, [encode_inputs(result.program, model.signature.examples)])
-    run, expected = (run_job(job, engine)[1] for engine in ("qemu", "reference"))
-    assert run.instructions
-    is_exact = all(torch.equal(*pair) for pair in zip(run.outputs[0], expected.outputs[0], strict=True))
-    return Measurement(run.instructions, run.layers, result.report["ram_bytes"], result.report["flash_bytes"], is_exact)
+        result = build(torch_source({"forward": model}, request), request)
+    inputs, board = result.example_call("forward").inputs, Board(result.job)
+    outputs, expected = board.run(inputs, "forward"), Session(result, "reference").run(*inputs)
+    is_exact = all(torch.equal(*pair) for pair in zip(outputs, expected, strict=True))
+    sizes = result.report["ram_bytes"], result.report["flash_bytes"]
+    return Measurement(board.instructions, board.profile(inputs, "forward"), *sizes, is_exact)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

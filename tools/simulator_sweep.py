@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,17 @@ import torch
 import arm
 from arm.base.errors import ArmError
 from arm.engines import reference
-from arm.engines.executor import Executor
-from arm.engines.host import RunGraph, encode_inputs
 from arm.formats.tosa_file import serialize
-from arm.ir import builtin
-from arm.ir.graph import Value
+from arm.ir.graph import Graph, Value
+from arm.ir.interpreter import Executor, evaluate, run_tosa
 from arm.ir.program import Delegate
 from arm.simulator.run import run_payload
 from arm.simulator.weights import read_weights
 
 MODELS = Path(__file__).parent.parent / "tests/models"
-ORACLES = {"reference": reference.run, "builtin": builtin.run}
+Oracle = Callable[[Graph, Sequence[torch.Tensor]], list[torch.Tensor]]
+Answers = dict[tuple[bytes, tuple[bytes, ...]], tuple[list[torch.Tensor], float]]
+ORACLES: dict[str, Oracle] = {"reference": reference.run, "builtin": run_tosa}
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Comparison:
     oracle_seconds: float = 0.0
 
 
-def compare(model: Path, target: str, oracle: RunGraph, known: dict | None = None, **options: Any) -> Comparison:
+def compare(model: Path, target: str, oracle: Oracle, known: Answers | None = None, **options: Any) -> Comparison:
     """`known` keeps the oracle's answers, as several targets often get the same graph."""
     names, found, known = runpy.run_path(str(model)), Comparison(), {} if known is None else known
     with warnings.catch_warnings(action="ignore"):
@@ -61,7 +62,9 @@ def compare(model: Path, target: str, oracle: RunGraph, known: dict | None = Non
         found.oracle_seconds += oracle_seconds
         return expected
 
-    Executor(result.program, run_both).run(encode_inputs(result.program, names["ModelInputs"]))
+    Executor(result.job.program, partial(evaluate, run_delegate=run_both)).run(
+        result.encode("forward", names["ModelInputs"])
+    )
     return found
 
 
@@ -85,7 +88,7 @@ def main() -> int:
     print("model", "target", "direct_drive", "delegates", "different", "simulator_s", f"{args.against}_s", sep="\t")
     runs = failures = 0
     for name in args.models or paths:
-        known: dict = {}
+        known: Answers = {}
         for target, direct in itertools.product(args.targets, (False, True)):
             runs += 1
             try:

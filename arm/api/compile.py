@@ -1,119 +1,41 @@
 """Compiles a model and checks the result: `arm.compile`, and the part of it that the commands share."""
 
+import difflib
 import os
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from dataclasses import fields, replace
+from types import MappingProxyType
+from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from arm.api import warnings as concerns
 from arm.api.request import Request, resolve_options
-from arm.base.errors import CheckError
-from arm.base.files import write_files
-from arm.base.options import Options
-from arm.base.target import Family
+from arm.api.result import CHECKED_SAMPLES, Result
+from arm.base.errors import CheckError, InputError
+from arm.base.options import CpuFallback, Io, Options, Precision
 from arm.compiler.pipeline import Compiled, compile_program
-from arm.engines.host import decode_outputs, delegates, encode_inputs, graph_executor
-from arm.formats.pte_reader import read_pte
+from arm.compiler.quantization.quantize import Progress
+from arm.engines import simulator
 from arm.formats.pte_writer import write_pte
-from arm.frontend.converted import spanning_samples
-from arm.frontend.export import export, is_quantized
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
 from arm.frontend.model import Model
-from arm.frontend.models import as_model, load_model
-from arm.frontend.samples import Samples, load_samples, only_sample
-from arm.frontend.signature import Inputs, Sample, check_finite
-from arm.ir import builtin
-from arm.ir.program import Program
-from arm.report.accuracy import Accuracy
-from arm.report.advice import advice
-from arm.report.facts import Report, program_facts
-from arm.report.layers import layer_facts, memory_facts
-from arm.report.summary import summary
-
-CHECKED_SAMPLES = 4  # Of the calibration data, when there is no test data.
-
-
-@dataclass(eq=False)
-class Result:
-    """A compiled model. `pte`, `report`, `save` and `run` are public."""
-
-    pte: bytes
-    report: Report
-    model: Model
-    exported: torch.export.ExportedProgram
-    options: Options
-    compiled: Compiled
-    samples: Samples  # The test data if there is any, or else the calibration data.
-    failure: str | None = None
-
-    def __str__(self) -> str:
-        return summary(self.report)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the program (.pte), a bundled program (.bpte), a C header (.h) or a report (.json, .html)."""
-        from arm.api.outputs import render
-
-        path = Path(path)
-        write_files({path: render(self, path)})
-        if path.suffix.lower() in (".pte", ".bpte"):
-            self.report["pte"] = str(path)
-
-    def run(self, *inputs: Any, engine: str = "builtin") -> list[torch.Tensor]:
-        """One inference from a fresh state. Takes and gives real values, whatever the program's own types are."""
-        from arm.engines.job import Job
-        from arm.engines.table import run_job
-
-        sample = only_sample(self.model.signature.samples(inputs, "the input"), "the input")
-        _, run = run_job(
-            Job(self.pte, self.program, [encode_inputs(self.program, sample)], self.options.target), engine
-        )
-        return decode_outputs(self.program, run.outputs[0])
-
-    @cached_property
-    def program(self) -> Program:
-        """Read back from the bytes, so that a check covers the file's memory plan, layouts and argument order."""
-        program = read_pte(self.pte)
-        graphs = {delegate.payload: delegate.graph for delegate in delegates(self.compiled.program)}
-        for delegate in delegates(program):
-            delegate.graph = graphs[delegate.payload]
-        return program
-
-    def explain(self) -> None:
-        """Add the report's keys about layers, which take further runs of the model."""
-        if self.report["layers"] is None:
-            samples = list(islice(self.samples, CHECKED_SAMPLES))
-            errors = [] if self.report["sqnr_db"] is None else self.compiled.layer_errors(samples)
-            self.report["layers"] = layer_facts(self.compiled.program, self.compiled.delegated, errors)
-            self.report["memory"] = memory_facts(self.compiled.program)
-            self.report["advice"] = advice(self.report)
-
-    def compare(self, data: str, pairs: Iterable[tuple[Sample, list[torch.Tensor]]]) -> None:
-        """Record how the program's outputs for some calls in a row compare with the float model's."""
-        accuracy = Accuracy(data)
-        with self.model.evaluating():
-            for sample, outputs in pairs:
-                accuracy.add(self.model(sample.inputs), decode_outputs(self.program, outputs), sample.labels)
-        self.report |= accuracy.facts()
-
-    def shortfall(self) -> str | None:
-        floor = concerns.min_sqnr(self.options.min_sqnr, self.options.quantize)
-        if self.report["sqnr_db"] >= floor:
-            return None
-        self.explain()
-        return concerns.low_accuracy(self.report, floor)
+from arm.frontend.models import as_methods, as_model, by_method, load_model
+from arm.frontend.samples import Samples, load_samples
+from arm.frontend.signature import Sample, check_finite
+from arm.frontend.source import Source
+from arm.frontend.torch_source import TorchSource
+from arm.ir.interpreter import interleaved
+from arm.report.facts import program_facts
+from arm.report.layers import layer_facts
 
 
 def compile(
-    model: torch.nn.Module | torch.export.ExportedProgram | str | os.PathLike[str],
+    model: torch.nn.Module | torch.export.ExportedProgram | Mapping[str, Any] | str | os.PathLike[str],
     example_inputs: Any = None,
     target: str = "ethos-u55-128",
     *,
@@ -121,25 +43,54 @@ def compile(
     test_data: Any = None,
     images: ImageFormat | None = None,
     verify: bool = True,
-    **options: Any,
+    quantize: bool | None = None,
+    delegate: bool = True,
+    io: Io = "float",
+    precision: Precision = "auto",
+    module_precision: Mapping[str, Precision] = MappingProxyType({}),
+    min_sqnr: float | None = None,
+    sram_limit: int | None = None,
+    cpu_fallback: CpuFallback = "portable",
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    vela_config: str | os.PathLike[str] = Options.vela_config,
+    extra_flags: Sequence[str] = (),
+    direct_drive: bool = False,
+    intermediates: str | os.PathLike[str] | None = None,
+    debug_mode: Literal["json", "tosa"] | None = None,
 ) -> Result:
-    """Quantize, delegate and check a model. `options` are the fields of `arm.base.options.Options`.
+    """Quantize, delegate and check a model, or a dict of methods with dicts of their inputs and data.
 
     Raises InputError for bad input, and CheckError if the result is wrong or does not fit.
     """
-    request = Request(resolve_options(target, **options), calibration_data, test_data, images or ImageFormat(), verify)
+    given = locals()
+    options = resolve_options(target, **{option.name: given[option.name] for option in fields(Options)[1:]})
+    request = Request(options, calibration_data, test_data, images or ImageFormat(), verify)
     with ExitStack() as stack:
         if isinstance(model, str | os.PathLike):
-            loaded = stack.enter_context(load_model(os.fspath(model), example_inputs, request.images))
+            models = {"forward": stack.enter_context(load_model(os.fspath(model), example_inputs, request.images))}
+        elif isinstance(model, Mapping) and model and not any(map(torch.is_tensor, model.values())):
+            models = as_methods(model, example_inputs)
         else:
-            loaded = as_model(type(model).__name__, model, example_inputs)
-        result = build(loaded, request)
+            models = {"forward": as_model(type(model).__name__, model, example_inputs)}
+        result = build(torch_source(models, request), request)
         result.explain()
     if result.failure:
         raise CheckError(result.failure)
     for message in result.report["warnings"]:
         warnings.warn(message, stacklevel=2)
     return result
+
+
+def torch_source(models: Mapping[str, Model], request: Request) -> TorchSource:
+    options = request.options
+    known = [path for model in models.values() for path in model.module_paths()] if options.module_precision else []
+    for path in (path for path in options.module_precision if path not in known):
+        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
+        raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
+    if options.target.channels_last and options.quantize and not request.explicit_layout:
+        models = {name: m.with_example(tuple(map(_channels_last, m.signature.examples))) for name, m in models.items()}
+    return TorchSource(models, request.try_strict)
 
 
 @contextmanager
@@ -154,108 +105,90 @@ def _on_one_thread() -> Iterator[None]:
 
 
 @_on_one_thread()
-def build(model: Model, request: Request, progress: Callable[..., None] = lambda *_: None) -> Result:
+def build(source: Source, request: Request, progress: Progress = lambda *_: None) -> Result:
     """A result that misses a limit is returned, with its `failure`, so that its report can be read."""
-    options = request.options
-    if options.target.family is Family.CORTEX_M and options.quantize and not request.explicit_layout:
-        model = model.with_example(tuple(map(_channels_last, model.signature.examples)))
-    model.check_module_paths(options.module_precision)
+    options, signatures, notes = request.options, source.signatures, list[str]()
     progress("reading the data")
-    given, test = _load_data(model, request)
-    samples = given or Samples.of(model.signature.examples)
-
+    given, test = (
+        _load(source, request, "calibration_data", MAX_CALIBRATION_SAMPLES),
+        _load(source, request, "test_data"),
+    )
+    samples = {name: given.get(name) or Samples.of(signature.examples) for name, signature in signatures.items()}
     progress("exporting")
-    exported, notes = export(model, request.try_strict)
-    calibration: Iterable[Inputs] = samples
-    calibration_count = None
-    if is_quantized(exported):
-        options, calibration = replace(options, quantize=options.target.integers), given or spanning_samples(exported)
+    if stand_ins := source.stand_in_samples():
+        options = replace(options, quantize=options.target.integers)
     elif options.quantize:
-        inputs = () if given else zip(model.signature.names, model.signature.examples)
-        for kind, tensors in (("weight", exported.named_parameters()), ("example input", inputs)):
-            for name, tensor in tensors:
-                check_finite(tensor, f"{model.name}: the {kind} {name}")
-        notes += concerns.about_calibration(samples, model.signature)
-        calibration_count = len(given or ())
-    if any(data and data.has_images for data in (given, test)) and model.signature.examples[0].is_floating_point():
-        notes += concerns.about_images(request.images)
-
-    compiled = compile_program(exported, options, calibration, progress=progress)
+        source.check_weights()
+        for method, signature in signatures.items():
+            for name, tensor in () if method in given else zip(signature.names, signature.examples):
+                check_finite(tensor, f"{source.name}: the example input {name}")
+            notes += concerns.about_calibration(samples[method], signature)
+    for name, data in (*given.items(), *test.items()):
+        if data.has_images and signatures[name].examples[0].is_floating_point():
+            notes += concerns.about_images(request.images)
+    compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
     pte = write_pte(compiled.program, options).data
-    report: Report = program_facts(compiled.program, pte) | {
-        "model": model.name,
-        "target": options.target.name,
-        "precision": _precision(compiled.program, options),
-        "delegated_ops": len(compiled.delegated),
-        "calibration_samples": calibration_count,
-    }
-    if options.intermediates:
-        _remove_stale_dumps(options.intermediates, report["delegates"])
+    report = program_facts(compiled.program, pte)
+    report.update(
+        {
+            "model": source.name,
+            "target": options.target.name,
+            "precision": _precision(compiled, options),
+            "delegated_ops": sum(
+                origin.index >= 0 and each.backend != "cpu" for origin, each in compiled.layers.items()
+            ),
+            "delegate_checks": [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()],
+            "calibration_samples": sum(map(len, given.values())) if options.quantize and not stand_ins else None,
+            "layers": layer_facts(compiled.program, compiled.layers),
+        }
+    )
     notes += (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
-    result = Result(pte, report | {"warnings": notes}, model, exported, options, compiled, test or samples)
+    report["warnings"] = list(dict.fromkeys(notes))
+    result = Result(pte, report, source, options, compiled, samples | test)
     if request.verify:
-        _verify(result, "test" if test else "calibration" if given else "example", progress)
-    if options.sram_limit is not None and report["ram_bytes"] > options.sram_limit:
-        result.failure = f"It needs {report['ram_bytes']:,} bytes of RAM, over the limit of {options.sram_limit:,}."
+        _verify(result, test, "test" if test else "calibration" if given else "example", progress)
     return result
 
 
-def _load_data(model: Model, request: Request) -> tuple[Samples | None, Samples | None]:
-    def load(what: str, limit: int | None) -> Samples | None:
-        data = getattr(request, what)
-        return None if data is None else load_samples(data, model.signature, request.images, what, limit)
+def _load(source: Source, request: Request, what: str, limit: int | None = None) -> dict[str, Samples]:
+    given = by_method(getattr(request, what), source.signatures, what)
+    return {
+        name: load_samples(data, source.signatures[name], request.images, what, limit) for name, data in given.items()
+    }
 
-    return load("calibration_data", MAX_CALIBRATION_SAMPLES), load("test_data", None)
 
-
-def _precision(program: Program, options: Options) -> str:
-    if not options.quantize or all(node.op == "call" for node in program.graph.nodes):
+def _precision(compiled: Compiled, options: Options) -> str:
+    """That of the layers with weights. The int16 inside a norm or a softmax does not make a model mixed."""
+    if not options.quantize or all(node.op == "call" for node in compiled.program.union().nodes):
         return "float"
-    return "int8" if options.precision in ("auto", "a8w8") else options.precision
+    weighted = {each.precision for each in compiled.layers.values() if each.has_weights}
+    if len(weighted) > 1 or (compiled.quantized and compiled.quantized.is_mixed):
+        return "mixed"
+    return next(iter(weighted), "int8" if options.precision in ("auto", "a8w8") else options.precision)
 
 
-def _remove_stale_dumps(folder: Path, delegate_count: int) -> None:
-    """An earlier compile, or an earlier attempt in this one, may have had more delegates."""
-    for path in folder.glob("delegate_*"):
-        dump = re.fullmatch(r"delegate_([0-9]+)(\.tosa|_debug\.json|_debug\.xml)", path.name)
-        if dump and int(dump[1]) >= delegate_count:
-            path.unlink()
+def _verify(result: Result, tested: Collection[str], data: str, progress: Progress) -> None:
+    executor = simulator.checking_executor(result.job.program)
+    counts = {
+        name: len(each) if name in tested else min(len(each), CHECKED_SAMPLES) for name, each in result.samples.items()
+    }
+    labelled = {name: each.labelled() for name, each in result.samples.items()}
+
+    def calls() -> Iterator[tuple[str, Sample, list[Tensor]]]:
+        for done, (method, _) in enumerate(interleaved({name: range(count) for name, count in counts.items()})):
+            progress("checking", done, sum(counts.values()))
+            sample = next(labelled[method])
+            yield method, sample, executor.run(result.encode(method, sample.inputs), method)
+
+    result.shortfall = result.compare(data, calls())
+    reasons = map(simulator.refusal, result.job.program.delegates())
+    result.report["delegate_checks"] = [
+        {"ran": "graph" if each else "command stream", "reason": each} for each in reasons
+    ]
+    if result.shortfall:
+        result.report["warnings"].append(result.shortfall)
+        result.failure = None if result.options.min_sqnr is None else result.shortfall
 
 
-def _verify(result: Result, data: str, progress: Callable[..., None]) -> None:
-    count = len(result.samples) if data == "test" else min(len(result.samples), CHECKED_SAMPLES)
-    executor = graph_executor(result.program, builtin.run)
-
-    def calls() -> Iterator[tuple[Sample, list[torch.Tensor]]]:
-        for done, sample in enumerate(islice(result.samples.labelled(), count)):
-            progress("checking", done, count)
-            inputs = encode_inputs(result.program, sample.inputs)
-            outputs = executor.run(inputs)
-            if not done and result.options.target.is_u55_like:
-                _check_command_streams(result, inputs, outputs)
-            yield sample, outputs
-
-    result.compare(data, calls())
-    if shortfall := result.shortfall():
-        result.report["warnings"].append(shortfall)
-        if result.options.min_sqnr is not None:
-            result.failure = shortfall
-
-
-def _check_command_streams(result: Result, inputs: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
-    """Vela has faults that leave no sign, so the first call also runs what it wrote."""
-    from arm.engines.job import Job
-    from arm.engines.table import ENGINES
-
-    job, simulator = Job(result.pte, result.program, [inputs], result.options.target), ENGINES["simulator"]
-    if simulator.refusal(job) is None:
-        for got, wanted in zip(simulator.run(job).outputs[0], expected, strict=True):
-            if not torch.equal(got.nan_to_num(), wanted.nan_to_num()):
-                raise CheckError(
-                    "Vela's command stream does not compute what its TOSA graph does, so no file was written. Please"
-                    " report the model. Another --precision may avoid the fault, and --no_verify skips this check."
-                )
-
-
-def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+def _channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor

@@ -27,14 +27,14 @@ def write_etrecord(exported: ExportedProgram, program: Program) -> bytes:
     for step, node in steps.items():
         if node.op == "call":  # A line may hold several operators.
             nearby = at_place[_place(node.origin)]
-            found[step] = [each for each in nearby if _name(each.target) == _name(node.attrs["target"])] or nearby
+            found[step] = [each for each in nearby if _name(each.target) == _name(node.attrs.target)] or nearby
     on_cpu = {fx_node for fx_nodes in found.values() for fx_node in fx_nodes}
     delegates = {step: node for step, node in steps.items() if node.op == "delegate"}
     for step, node in delegates.items():
         found[step] = [each for place in _places(node) for each in at_place[place] if each not in on_cpu]
 
     handles = {step: sorted({each.meta["debug_handle"] for each in fx_nodes}) for step, fx_nodes in found.items()}
-    names = {step: {"name": node.attrs["delegate"].backend, "delegate_map": {}} for step, node in delegates.items()}
+    names = {step: {"name": node.attrs.delegate.backend, "delegate_map": {}} for step, node in delegates.items()}
     file = io.BytesIO()
     ETRecord(
         edge_dialect_program=edge,
@@ -50,7 +50,7 @@ def _place(origin: Origin) -> tuple[str, str]:
 
 
 def _places(node: Node) -> set[tuple[str, str]]:
-    return {_place(inner.origin) for inner in node.attrs["delegate"].graph.nodes}
+    return {_place(inner.origin) for inner in node.attrs.delegate.graph.nodes}
 
 
 def _name(target: object) -> str:

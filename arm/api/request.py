@@ -1,12 +1,13 @@
 """A request to compile, with its options checked against each other. Imports nothing heavy."""
 
-from dataclasses import dataclass, field, fields, replace
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from arm.base.errors import InputError
 from arm.base.options import Options
-from arm.base.target import Family, parse_target
+from arm.base.target import parse_target
 from arm.base.vela_config import load_config
 from arm.frontend.image_format import ImageFormat
 
@@ -22,6 +23,8 @@ class Request:
     explicit_layout: bool = False  # On a Cortex-M, leave 4-D inputs in the example's layout.
 
     def __post_init__(self) -> None:
+        if not isinstance(self.verify, bool):
+            raise InputError(f"verify={self.verify!r} is not True or False.")
         if self.calibration_data is not None and not self.options.quantize:
             raise InputError("--calibration_data needs --quantize. Add that, or leave the data out.")
         if not self.verify and (self.test_data is not None or self.options.min_sqnr is not None):
@@ -31,12 +34,14 @@ class Request:
 def resolve_options(target_name: str, **settings: Any) -> Options:
     """Options with what the target implies filled in. Raises InputError for those that contradict each other."""
     target = parse_target(target_name)
-    _check_choices(settings)
-    settings.setdefault("quantize", target.integers)
+    if settings.get("quantize") is None:
+        settings["quantize"] = target.integers
+    if isinstance(folder := settings.get("intermediates"), str | os.PathLike):
+        settings["intermediates"] = Path(folder) if folder else None
+    if isinstance(settings.get("vela_config"), os.PathLike):
+        settings["vela_config"] = os.fspath(settings["vela_config"])
     options = Options(target, **settings)
-    if options.intermediates:
-        options = replace(options, intermediates=Path(options.intermediates))
-    if target.family is Family.CORTEX_M:
+    if target.is_cpu:
         options = replace(options, delegate=True)
     if target.name.endswith("+int16") and options.quantize and options.precision == "auto":
         options = replace(options, precision="a16w8")
@@ -48,20 +53,10 @@ def resolve_options(target_name: str, **settings: Any) -> Options:
     is_wide = options.io == "int16" or "a16w8" in (options.precision, *options.module_precision.values())
     if is_wide and not target.int16:
         raise InputError(f"{target.name} has no 16-bit operators. Use TOSA-1.0+INT+int16.")
-    if options.cpu_fallback == "cortex-m" and not (target.is_ethos_u or target.family is Family.CORTEX_M):
+    if options.cpu_fallback == "cortex-m" and not target.core:
         raise InputError(f"--cpu_fallback cortex-m is for systems with a Cortex-M, and {target.name} is not one.")
     if options.debug_mode and not options.intermediates:
         raise InputError("--enable_debug_mode needs a folder for its files. Give --intermediates DIR.")
-    if target.is_ethos_u:
+    if target.system:
         load_config(options)
     return options
-
-
-def _check_choices(settings: dict[str, Any]) -> None:
-    types = {option.name: option.type for option in fields(Options) if option.name != "target"}
-    modules = [("precision", precision) for precision in settings.get("module_precision", {}).values()]
-    for name, value in (*settings.items(), *modules):
-        if name not in types:
-            raise InputError(f"Unknown option {name!r}. The options are: {', '.join(types)}.")
-        if get_origin(types[name]) is Literal and value not in get_args(types[name]):
-            raise InputError(f"{name}={value!r} is not one of {', '.join(get_args(types[name]))}.")

@@ -1,4 +1,7 @@
-"""The failures that are not bugs. Anything else that reaches a command exits with status 3."""
+"""The kinds of failure. Anything else that reaches a command is a bug, and exits with status 3."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ArmError(Exception):
@@ -19,5 +22,20 @@ class InputError(ArmError):
     exit_status = 2
 
 
+class InternalError(ArmError):
+    """A bug of ours, such as a pass that leaves invalid IR."""
+
+
 class Unsupported(Exception):
-    """An operator cannot be delegated. The message is the reason that the user reads."""
+    """Valid IR that is beyond a target's limits. The message is the reason that the user reads."""
+
+
+@contextmanager
+def blaming(stage: str) -> Iterator[None]:
+    """Turns any unforeseen exception into an InternalError that names the stage."""
+    try:
+        yield
+    except (ArmError, Unsupported):
+        raise
+    except Exception as error:
+        raise InternalError(f"in {stage}: {type(error).__name__}: {error}") from error

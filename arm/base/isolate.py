@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable
 from typing import TypeVar
 
+from arm.base.errors import InternalError
+
 Result = TypeVar("Result")
 
 
@@ -48,15 +50,17 @@ def isolated(function: Callable[[], Result]) -> tuple[Result, str]:
         reply.seek(0)
         result, error = pickle.load(reply)
     if error is not None:
-        raise Failed(error, printed)
+        raise error if isinstance(error, InternalError) else Failed(error, printed)
     return result, printed
 
 
-def _outcome(function: Callable[[], Result]) -> tuple[Result | None, str | None]:
+def _outcome(function: Callable[[], Result]) -> tuple[Result | None, InternalError | str | None]:
     import ctypes
 
     try:
         return function(), None
+    except InternalError as bug:  # Ours, not the native code's.
+        return None, bug
     except Exception as error:
         return None, str(error) or type(error).__name__
     finally:

@@ -1,12 +1,18 @@
 """What a compile can be asked for. Imports nothing heavy, so that flags are checked at once."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain, cycle
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args, get_origin
 
+from arm.base.errors import InputError
 from arm.base.target import Target
 
+Io = Literal["float", "int8", "uint8", "int16"]
+CpuFallback = Literal["portable", "cortex-m", "error"]
 Precision = Literal["a8w8", "a16w8", "a8w4", "auto"]
 DEFAULT_MIN_SQNR_DB = 15.0
 
@@ -16,16 +22,47 @@ class Options:
     target: Target
     quantize: bool = True
     delegate: bool = True
-    io: Literal["float", "int8", "uint8", "int16"] = "float"
+    io: Io = "float"
     precision: Precision = "auto"
     module_precision: Mapping[str, Precision] = field(default_factory=dict)  # By module path, children included.
     min_sqnr: float | None = None
     sram_limit: int | None = None
-    cpu_fallback: Literal["portable", "cortex-m", "error"] = "portable"
+    cpu_fallback: CpuFallback = "portable"
     system_config: str | None = None
     memory_mode: str | None = None
     vela_config: str = "Arm/vela.ini"
-    extra_flags: tuple[str, ...] = ()  # For Vela or the model converter.
+    extra_flags: Sequence[str] = ()  # For Vela or the model converter.
     direct_drive: bool = False
     intermediates: Path | None = None
     debug_mode: Literal["json", "tosa"] | None = None
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            if not _is_a(value := getattr(self, option.name), option.type):
+                raise InputError(f"{option.name}={value!r} is not {_described(option.type)}.")
+        if self.sram_limit is not None and self.sram_limit <= 0:
+            raise InputError(f"sram_limit={self.sram_limit} is not a number of bytes above 0.")
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return isinstance(value, str) and value in parts
+    if origin is Mapping:
+        return isinstance(value, Mapping) and all(map(_is_a, chain(*value.items()), cycle(parts)))
+    if origin is Sequence:
+        return isinstance(value, list | tuple) and all(_is_a(item, parts[0]) for item in value)
+    if kind in (int, float):
+        is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+        return is_number and math.isfinite(value)
+    return any(_is_a(value, part) for part in parts) if parts else isinstance(value, kind)
+
+
+def _described(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return f"one of {', '.join(parts)}"
+    if origin in (Mapping, Sequence):
+        return f"a {'dict' if origin is Mapping else 'list'} in which each value is {_described(parts[-1])}"
+    names = {bool: "True or False", int: "a whole number", float: "a finite number", str: "a string"}
+    return _described(parts[0]) if parts else names.get(kind, f"a {kind.__name__}")

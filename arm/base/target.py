@@ -1,52 +1,102 @@
-"""The targets, as data. Imports nothing heavy, so that flags are checked at once."""
+"""The targets, as data. Outside the backends, code asks what a target can do, and never which one it is."""
 
 import difflib
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from arm.base.errors import InputError
 
+TOSA_MAX_WINDOW = 8192  # Of a kernel, a stride or a padding, at level 8K.
 
-class Family(Enum):
-    U55 = "ethos-u55"
-    U65 = "ethos-u65"
-    U85 = "ethos-u85"
-    VGF = "vgf"
-    TOSA = "tosa"
-    CORTEX_M = "cortex-m"
+
+class System(NamedTuple):
+    """Arm's reference system for an NPU (Corstone-300 or -320): its sections in vela.ini, and its SRAM."""
+
+    system_config: str
+    memory_mode: str
+    sram_bytes: int
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    family: Family
+    backend: Literal["ethos-u", "cortex-m", "vgf", "tosa"]
+    family: Literal["u55", "u65", "u85"] | None = None  # For the Ethos-U backend alone.
+    core: str | None = None  # The Cortex-M that runs the program, if one does.
+    system: System | None = None
+    tosa_spec: str = ""  # As upstream's compile specs give it.
+    is_hardware: bool = True
+    # Types.
     integers: bool = True
     floats: bool = False
     int16: bool = True
     bfloat16: bool = False
+    has_bool: bool = True
+    int16_matmul: bool = True  # Of two activations.
+    int16_argmax: bool = True
+    # Operators.
+    has_gather: bool = True
+    has_loops: bool = True
+    resizes: Literal["any", "by_powers_of_two", "nearest_by_2_4_8"] = "any"
+    max_stride: int = TOSA_MAX_WINDOW  # Past these, Vela makes many small operators of one, or refuses it.
+    max_dilation: int = TOSA_MAX_WINDOW
+    max_padding: int = TOSA_MAX_WINDOW
+    # What is fast.
+    macs: int = 0  # In each cycle.
+    lanes: int = 8  # The channels that are multiplied at once.
+    channels_last: bool = False  # It takes 4-D inputs in that layout.
+    prefers_batched_matmul: bool = False
+    sums_channels: bool = False  # Faster than it convolves with ones.
+    max_lone_window: int | None = None  # Decoding a weight a cycle paces a window that has only one place to be.
 
     @property
-    def is_ethos_u(self) -> bool:
-        return self.family in (Family.U55, Family.U65, Family.U85)
-
-    @property
-    def is_u55_like(self) -> bool:
-        """The U65 is a U55 with wider memory ports: both have the same operators."""
-        return self.family in (Family.U55, Family.U65)
+    def is_cpu(self) -> bool:
+        """Whether its delegates run on the core itself, so that there is no reason not to delegate."""
+        return self.core == self.name
 
 
-_NPU_SIZES = {Family.U55: (32, 64, 128, 256), Family.U65: (256, 512), Family.U85: (128, 256, 512, 1024, 2048)}
-_CORES = ("0", "0plus", "3", "4", "7", "23", "33", "35p", "55", "85")
+_U85 = Target(
+    "ethos-u85",
+    "ethos-u",
+    "u85",
+    core="cortex-m55",
+    system=System("Ethos_U85_SYS_DRAM_Mid", "Sram_Only", 4 << 20),
+    tosa_spec="TOSA-1.0+INT+int16+int4+cf",
+    resizes="by_powers_of_two",
+    max_stride=3,
+    max_dilation=2,
+    max_padding=127,
+    sums_channels=True,
+    max_lone_window=24,
+)
+_U55 = replace(
+    _U85,
+    family="u55",
+    system=System("Ethos_U55_High_End_Embedded", "Shared_Sram", 2 << 20),
+    tosa_spec="TOSA-1.0+INT+int16+int4+u55",
+    has_bool=False,
+    int16_matmul=False,
+    int16_argmax=False,
+    has_gather=False,
+    has_loops=False,
+    resizes="nearest_by_2_4_8",
+    prefers_batched_matmul=True,
+)
+_U65 = replace(_U55, family="u65", system=System("Ethos_U65_High_End", "Dedicated_Sram_384KB", 2 << 20))
+_NPU_SIZES = {_U55: (32, 64, 128, 256), _U65: (256, 512), _U85: (128, 256, 512, 1024, 2048)}
+_CORES = [f"cortex-m{model}" for model in ("0", "0plus", "3", "4", "7", "23", "33", "35p", "55", "85")]
+
+NPUS = [replace(npu, name=f"ethos-{npu.family}-{n}", macs=n) for npu, sizes in _NPU_SIZES.items() for n in sizes]
 TARGETS = {
     target.name: target
     for target in (
-        *(Target(f"{family.value}-{macs}", family) for family, sizes in _NPU_SIZES.items() for macs in sizes),
-        Target("vgf", Family.VGF, floats=True),
-        Target("TOSA-1.0+INT", Family.TOSA, int16=False),
-        Target("TOSA-1.0+FP", Family.TOSA, integers=False, floats=True, int16=False),
-        Target("TOSA-1.0+FP+bf16", Family.TOSA, integers=False, floats=True, int16=False, bfloat16=True),
-        Target("TOSA-1.0+INT+int16", Family.TOSA),
-        *(Target(f"cortex-m{core}", Family.CORTEX_M) for core in _CORES),
+        *NPUS,
+        Target("vgf", "vgf", floats=True),
+        Target("TOSA-1.0+INT", "tosa", is_hardware=False, int16=False),
+        Target("TOSA-1.0+FP", "tosa", is_hardware=False, integers=False, floats=True, int16=False),
+        Target("TOSA-1.0+FP+bf16", "tosa", is_hardware=False, integers=False, floats=True, int16=False, bfloat16=True),
+        Target("TOSA-1.0+INT+int16", "tosa", is_hardware=False),
+        *(Target(core, "cortex-m", core=core, has_loops=False, channels_last=True) for core in _CORES),
     )
 }
 

@@ -10,13 +10,7 @@ from pathlib import Path
 
 from arm.base.errors import InputError
 from arm.base.options import Options
-from arm.base.target import Family
 
-_DEFAULTS = {  # The system config, the memory mode, and the SRAM of Arm's reference system (Corstone-300 or -320).
-    Family.U55: ("Ethos_U55_High_End_Embedded", "Shared_Sram", 2 << 20),
-    Family.U65: ("Ethos_U65_High_End", "Dedicated_Sram_384KB", 2 << 20),
-    Family.U85: ("Ethos_U85_SYS_DRAM_Mid", "Sram_Only", 4 << 20),
-}
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _MAX_FILE_BYTES = 1 << 20
 _Sections = dict[str, dict[str, str]]
@@ -35,12 +29,13 @@ def load_config(options: Options) -> VelaConfig:
     """Raises `InputError` if the file, or the choice from it, is wrong for the target."""
     path = _locate(options.vela_config)
     sections = _read(path)
-    default_system, default_mode, reference_sram = _DEFAULTS[options.target.family]
+    assert options.target.system
+    default_system, default_mode, reference_sram = options.target.system
     system_name, mode_name = options.system_config or default_system, options.memory_mode or default_mode
     system = _choose(sections, "System_Config", system_name, options.vela_config)
     mode = _choose(sections, "Memory_Mode", mode_name, options.vela_config)
     named = re.findall(r"u[568]5", system_name.lower())
-    if named and options.target.family.value[-3:] not in named:
+    if named and not any(name in options.target.name for name in named):
         raise InputError(
             f"The system config {system_name} is for an Ethos-{named[0].upper()}, but the target is "
             f"{options.target.name}. Change --target, or choose a --system_config such as {default_system}."

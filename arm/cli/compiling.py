@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from arm.api.compile import Result, build
-from arm.api.outputs import example_call, render
+from arm.api.compile import build, torch_source
+from arm.api.result import Result
 from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.cli.plan import Plan
@@ -26,7 +26,7 @@ def compiled(plan: Plan) -> Iterator[Result]:
     load_library(plan.so_library)
     show_progress("loading the model")
     with load_model(plan.model_name, plan.model_input, plan.request.images) as model:
-        yield build(model, plan.request, show_progress)
+        yield build(torch_source({"forward": model}, plan.request), plan.request, show_progress)
 
 
 def load_library(path: Path | None) -> None:
@@ -46,25 +46,25 @@ def write_outputs(plan: Plan, result: Result) -> None:
     files = {}
     if not result.failure:
         result.report["pte"] = str(plan.program)
-        files[plan.program] = render(result, plan.program)
+        files[plan.program] = result.render(plan.program)
         if plan.header:
-            files[plan.header] = render(result, plan.header, ".h")
+            files[plan.header] = result.render(plan.header, ".h")
         if plan.etrecord:
             with nullcontext() if plan.needs_etrecord else _or_warn(result, plan.etrecord):
-                files[plan.etrecord] = render(result, plan.etrecord)
+                files[plan.etrecord] = result.render(plan.etrecord)
     if folder := result.options.intermediates:
         files |= _intermediates(folder, plan, result)
-    write_files(files | {path: render(result, path) for path in plan.reports})
+    write_files(files | {path: result.render(path) for path in plan.reports})
 
 
 def _intermediates(folder: Path, plan: Plan, result: Result) -> dict[Path, bytes | str]:
-    """Upstream's, by the same names. The backends write their own."""
+    """Upstream's, by the same names. The compiler writes its own."""
     files: dict[Path, bytes | str] = {folder / "delegation_info.txt": summary(result.report, listed=None) + "\n"}
     exported = folder / f"{model_stem(plan.model_name)}_exported_program.pt2"
     with _or_warn(result, exported):
         files[exported] = _saved(torch.export.save, result.exported)
     if plan.program.suffix.lower() == ".bpte":
-        inputs, outputs = example_call(result)
+        inputs, outputs = vars(result.example_call("forward")).values()
         files[folder / "input_0.pt"] = _saved(torch.save, tuple(inputs))
         files[folder / "output_ref_0.pt"] = _saved(torch.save, outputs[0] if len(outputs) == 1 else tuple(outputs))
     return files

@@ -5,10 +5,10 @@ import difflib
 import math
 import re
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 from arm.base.errors import InputError
-from arm.base.options import DEFAULT_MIN_SQNR_DB, Precision
+from arm.base.options import DEFAULT_MIN_SQNR_DB, CpuFallback, Io, Precision
 from arm.base.target import TARGETS
 
 DEFAULT_TARGET = "ethos-u55-128"
@@ -36,13 +36,13 @@ class Parser(argparse.ArgumentParser):
 
 def add_compile_flags(parser: Parser) -> None:
     on = "store_true"
-    data = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
+    data: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
 
     add = parser.add_argument_group("model and data").add_argument
     add("-m", "--model_name", metavar="MODEL", help="file.py, file.py:name, a .pt2, a pickled .pt, or a built-in name")
     add("--model_input", metavar="INPUT", help="the example input: a variable's name, .pt, .npy, .npz, .bin, image")
-    add("--calibration_data", **data, help="files or folders of samples (default: the example input)")  # type: ignore[arg-type]
-    add("--test_data", **data, help="held-out samples for the check, with or without labels")  # type: ignore[arg-type]
+    add("--calibration_data", **data, help="files or folders of samples (default: the example input)")
+    add("--test_data", **data, help="held-out samples for the check, with or without labels")
     add("--image_resize", choices=("crop", "stretch"), default="crop", help="how to fit an image (default: crop)")
     add("--image_mean", type=numbers, metavar="R,G,B", help="subtracted from pixel / 255 (default: 0)")
     add("--image_std", type=deviations, metavar="R,G,B", help="what that is then divided by (default: 1)")
@@ -52,7 +52,7 @@ def add_compile_flags(parser: Parser) -> None:
     add = parser.add_argument_group("target").add_argument
     add("-t", "--target", default=DEFAULT_TARGET, help=f"{', '.join(TARGETS)} (default: {DEFAULT_TARGET})")
     add("-d", "--delegate", action=on, help="hand what it can run to the target's backend")
-    add("--cpu_fallback", choices=("portable", "cortex-m", "error"), default="portable", help="for what it cannot")
+    add("--cpu_fallback", choices=get_args(CpuFallback), default="portable", help="for what it cannot")
     add("--sram_limit", type=size, metavar="SIZE", help="fit in this much RAM (512KiB, 2M, 400000), or fail")
     add("--config", default="Arm/vela.ini", metavar="FILE", help="Vela's configuration (default: %(default)s)")
     add("--system_config", metavar="NAME", help="a system in that file (default: by target)")
@@ -62,9 +62,9 @@ def add_compile_flags(parser: Parser) -> None:
 
     add = parser.add_argument_group("quantization").add_argument
     add("-q", "--quantize", action=on, help="convert the model to integers")
-    add("--precision", choices=get_args(Precision), default="auto", help="auto is int8, widened where it must be")
+    add("--precision", choices=get_args(Precision), default="auto", help="auto is int8, and int16 where it must be")
     add("--module_precision", type=module_precision, action="append", metavar="PATH=PRECISION", help="for one module")
-    add("--io", choices=("float", "int8", "uint8", "int16"), default="float", help="the type of inputs and outputs")
+    add("--io", choices=get_args(Io), default="float", help="the type of inputs and outputs")
     add("--min_sqnr", type=decibels, metavar="DB", help=f"fail below it (default: warn below {DEFAULT_MIN_SQNR_DB:g})")
     add("--no_verify", action=on, help="skip the comparison with the float model")
 
@@ -74,7 +74,9 @@ def add_compile_flags(parser: Parser) -> None:
     add("--header", type=Path, metavar="FILE", help="a C header with the program, its sizes and its scales")
     add("--bundleio", action=on, help="write a .bpte, which also holds an input and its expected output")
     add("--etrecord", action=on, help="write an ETRecord beside the program")
-    add("-i", "--intermediates", type=Path, metavar="DIR", help="keep each delegate's .tosa file here")
+    add(
+        "-i", "--intermediates", type=Path, metavar="DIR", help="keep the IR after each pass, and each .tosa file, here"
+    )
     add("--enable_debug_mode", choices=("json", "tosa"), help="map TOSA operators to source lines, in DIR")
     add("--debug", action=on, help="show tracebacks and the libraries' messages")
 

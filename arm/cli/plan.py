@@ -8,7 +8,6 @@ from pathlib import Path
 from arm.api.request import Request, resolve_options
 from arm.base.errors import InputError
 from arm.base.files import check_writable
-from arm.base.target import Family
 from arm.cli.process import warn
 from arm.examples import DIGITS
 from arm.frontend.image_format import ImageFormat
@@ -109,5 +108,5 @@ def _program_path(args: argparse.Namespace, request: Request) -> Path:
             raise InputError(f"{output}: {'with' if args.bundleio else 'without'} --bundleio it must end in {suffix}.")
         return output
     target = request.options.target
-    delegated = args.delegate and target.family is not Family.CORTEX_M
+    delegated = args.delegate and not target.is_cpu
     return output / f"{model_stem(args.model_name)}_arm_{'delegate_' * delegated}{target.name}{suffix}"

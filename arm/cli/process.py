@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import NoReturn
 
-from arm.base.errors import ArmError, CheckError
+from arm.base.errors import ArmError, CheckError, InternalError
 
 INTERRUPTED = 130
 
@@ -31,15 +31,15 @@ def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | 
     except Exception as error:
         if "--debug" in argv:
             traceback.print_exc()
-        if isinstance(error, ArmError):
+        if isinstance(error, ArmError) and not isinstance(error, InternalError):
             print(f"{name}: error: {printable(str(error))}", file=sys.stderr)
             return error.exit_status
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        print(
-            f"{name}: internal error at {where.filename}:{where.lineno}: {type(error).__name__}: "
-            f"{printable(str(error))[:1000]}\nThis is a bug in arm-aot. Please report it, with the output of --debug.",
-            file=sys.stderr,
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        where = (
+            "" if isinstance(error, InternalError) else f"at {last.filename}:{last.lineno}: {type(error).__name__}: "
         )
+        print(f"{name}: internal error {where}{printable(str(error))[:1000]}", file=sys.stderr)
+        print("This is a bug in arm-aot. Please report it, with the output of --debug.", file=sys.stderr)
         return ArmError.exit_status
     return 0
 

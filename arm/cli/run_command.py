@@ -17,7 +17,7 @@ from arm.frontend.names import is_variable
 NAME = "arm-run"
 ENGINES = ("qemu", "simulator", "vulkan", "builtin", "reference")
 _FOR_A_FILE = {
-    *("program", "engine", "outputs", "firmware", "report", "target", "min_sqnr", "debug"),
+    *("program", "method", "engine", "outputs", "firmware", "report", "target", "min_sqnr", "debug"),
     *("model_input", "image_resize", "image_mean", "image_std", "so_library"),
 }
 
@@ -58,6 +58,7 @@ def _parser() -> Parser:
     parser = Parser(NAME, "%(prog)s (FILE.pte | -m MODEL -t TARGET) [flags]", __doc__)
     add = parser.add_argument_group("running").add_argument
     add("program", nargs="?", type=Path, metavar="FILE.pte", help="a compiled program, .pte or .bpte")
+    add("--method", metavar="NAME", help="which of its methods runs (default: forward)")
     add("--engine", choices=ENGINES, help="(default: the first that is installed and can run the program)")
     add("--outputs", type=Path, metavar="FILE.npz", help="the outputs, as output_0, output_1, ...")
     add("--firmware", type=Path, metavar="FILE.elf", help="where to leave what QEMU ran (default: beside the program)")

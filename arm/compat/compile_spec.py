@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from arm.base.errors import InputError
 from arm.base.options import Options
-from arm.base.target import parse_target
+from arm.base.target import NPUS, parse_target
 
 _PROFILES = ("INT", "FP")
 _EXTENSIONS = ("int16", "int4", "var", "cf", "u55", "8k", "bf16", "fp8e4m3", "fp8e5m2", "fft")
@@ -92,7 +92,7 @@ class EthosUCompileSpec(ArmCompileSpec):
         external_block_placements: VelaExternalBlockPlacements | None = None,
     ) -> None:
         self.target, npu = target, parse_target(target.lower())
-        if not npu.is_ethos_u:
+        if npu not in NPUS:
             raise InputError(f"{target} is not an Ethos-U. Use a target such as ethos-u55-128.")
         if external_block_placements not in (None, VelaExternalBlockPlacements()):
             raise InputError("external_block_placements is not supported: commands and weights stay in the .pte file.")
@@ -101,7 +101,7 @@ class EthosUCompileSpec(ArmCompileSpec):
         is_direct = all(flag in flags for flag in direct_drive)
         super().__init__(
             npu.name,
-            f"TOSA-1.0+INT+int16+int4+{'u55' if npu.is_u55_like else 'cf'}",
+            npu.tosa_spec,
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=config_ini or Options.vela_config,

@@ -1,6 +1,5 @@
 """Partitioners for exir's `to_edge_transform_and_lower`. They run our compiler before exir decomposes the model."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,18 +8,16 @@ from typing import Any
 import torch
 from executorch.exir.backend.partitioner import Partitioner, PartitionResult
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from arm.base.errors import InputError
 from arm.base.options import DEFAULT_MIN_SQNR_DB
 from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompileSpec, VgfCompileSpec
-from arm.compat.exported import to_exported, with_real_edges
+from arm.compat.exported import to_exported, with_float_edges
 from arm.compiler.pipeline import compile_program
-from arm.engines.host import graph_executor
-from arm.frontend.converted import arguments, input_quantizers, spanning_samples
+from arm.engines.simulator import checking_executor
+from arm.frontend.converted import input_quantizers, spanning_samples
 from arm.frontend.export import is_quantized
-from arm.ir import builtin
-from arm.ir.program import Program
+from arm.frontend.torch_source import TorchSource
 from arm.report.accuracy import Accuracy
 
 
@@ -46,12 +43,16 @@ class TOSAPartitioner(Partitioner):
             options = replace(options, io="uint8")  # Or the edges are int8, which QuantizeInputs would lay bare.
         if not options.quantize and not options.target.floats:
             warnings.warn(f"The model is not quantized, so {options.target.name} can run no float layer.", stacklevel=4)
-        samples = spanning_samples(exported_program)
-        compiled = compile_program(exported_program, options, samples)
-        program = with_real_edges(compiled.program)
+        source, samples = TorchSource.of(exported_program), spanning_samples(exported_program)
+        compiled = compile_program(source, options, {"forward": samples})
+        program = with_float_edges(compiled.program, options.target)
         for message in compiled.warnings:
             warnings.warn(message, stacklevel=4)
-        if (db := _sqnr_db(program, exported_program, samples)) < DEFAULT_MIN_SQNR_DB:
+        executor, accuracy = checking_executor(program), Accuracy("calibration")
+        with source.reference() as model:
+            for sample in samples:
+                accuracy.add("forward", model(sample, "forward"), executor.run(sample))
+        if (db := accuracy.sqnr_db) < DEFAULT_MIN_SQNR_DB:
             warnings.warn(f"The lowered program is far from the model that it was given: {db:.1f} dB.", stacklevel=4)
         self._has_compiled = True
         return to_exported(program, exported_program)
@@ -73,14 +74,3 @@ class EthosUPartitioner(TOSAPartitioner):
 
 class VgfPartitioner(TOSAPartitioner):
     _spec_type = VgfCompileSpec
-
-
-@torch.no_grad()
-def _sqnr_db(program: Program, exported: ExportedProgram, samples: Sequence[Sequence[torch.Tensor]]) -> float:
-    model, executor = copy.deepcopy(exported.module()), graph_executor(program, builtin.run)
-    accuracy = Accuracy("calibration")
-    for sample in samples:
-        args, kwargs = arguments(exported, (tensor.clone() for tensor in sample))
-        expected = [leaf for leaf in tree_leaves(model(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
-        accuracy.add(expected, executor.run(sample), None)
-    return accuracy.sqnr_db

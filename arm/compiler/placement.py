@@ -1,14 +1,18 @@
 """Which nodes a delegate takes, and why not the others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
-from arm.base.target import Target
-from arm.compiler.legalize import refusal
-from arm.ir.graph import Graph, InputRef, Node, Origin, Value
+from arm.base.errors import Unsupported, blaming
+from arm.compiler.backends.backend import Backend
+from arm.ir.builder import Builder, scalar_of
+from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
+from arm.ir.operators import CONVOLUTIONS, ON_CPU
+from arm.ir.passes import Refused, rebuild
+from arm.ir.program import Placement, Program
 
-CPU_OPS = frozenset({"call", "quantize", "dequantize"})
 aten = torch.ops.aten
 _ONLY_MOVE = frozenset(
     {aten.view.default, aten.alias.default, aten.clone.default, aten.permute.default, aten.slice.Tensor}
@@ -16,51 +20,95 @@ _ONLY_MOVE = frozenset(
 )
 
 
-def lookups_on_cpu(graph: Graph, target: Target) -> Graph:
+def refusal(node: Node, backend: Backend) -> str | None:
+    """An operator is supported if it can be rewritten for the target, so the trial is the rewrite itself."""
+    try:
+        with blaming("the pass legalize"):
+            backend.legalize(
+                Graph([v for v in dict.fromkeys(node.inputs) if v.data is None], [node], list(node.outputs))
+            )
+    except Unsupported as error:
+        return str(error)
+    return None
+
+
+def lookups_on_cpu(graph: Graph, backend: Backend) -> Graph:
     """Where the NPU has no gather, the CPU looks rows up in the quantized table: a quarter of the float one."""
-    nodes = []
-    for node in graph.nodes:
-        inputs = node.inputs
-        table = inputs[0].data if node.op == "gather" and target.is_u55_like else None
-        indices = inputs[-1] if inputs else node.outputs[0]
-        while table is not None and indices.node and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
+
+    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
+        if node.op != "gather" or (table := inputs[0].data) is None or len(table) > 1:
+            return None
+        indices = inputs[1]
+        while indices.node and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
             indices = indices.node.inputs[0]
         # The NPU does a small lookup as a product, unless the CPU has the indices in hand anyway.
-        if table is None or len(table) > 1 or (indices.dtype != torch.int64 and not refusal(node, target)):
-            nodes.append(node)
-            continue
+        if indices.dtype != torch.int64 and not refusal(node, backend):
+            return None
         rows = Value((*indices.shape, table.shape[2]), table.dtype)
-        attrs = {"target": aten.embedding.default, "args": (InputRef(0), InputRef(1)), "kwargs": {}}
-        attrs["reason"] = "this NPU has no GATHER"
-        nodes.append(Node("call", (Value.constant(table[0]), indices), (rows,), attrs, node.origin))
-        nodes.append(Node("reshape", (rows,), node.outputs, origin=node.origin))
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+        b.call(aten.embedding.default, (Value.constant(table[0]), indices), rows, "this NPU has no GATHER")
+        return b.append(Node("reshape", (rows,), (replace(node.output),), origin=node.origin))
+
+    return rebuild(graph, Builder(backend.target, simplify=False), rewrite)
 
 
 def _is_edge_cast(node: Node) -> bool:
     return node.op == "call" and node.origin.index < 0
 
 
-def place(graph: Graph, target: Target, fallback: Target | None) -> tuple[dict[Node, Target], dict[Origin, str]]:
-    """The target of each delegated node, and the operators that neither `target` nor the `fallback` one can take."""
-    places: dict[Node, Target] = {}
+def place(graph: Graph, backends: Sequence[Backend]) -> dict[Node, Backend]:
+    """For each delegated node, the first backend that takes it. Raises Refused with the reasons of the first."""
+    places: dict[Node, Backend] = {}
     refused: dict[Origin, str] = {}
     for node in graph.nodes:
-        if node.op not in CPU_OPS:
-            reason = refusal(node, target)
-            if reason is None:
-                places[node] = target
-            elif fallback and refusal(node, fallback) is None:
-                places[node] = fallback
-            else:
-                refused.setdefault(node.origin, reason)
-    return places, refused
+        reasons = []
+        for backend in () if node.op in ON_CPU else backends:
+            if (reason := refusal(node, backend)) is None:
+                places[node] = backend
+                break
+            reasons.append(reason)
+        if len(reasons) == len(backends):
+            refused.setdefault(node.origin, reasons[0])
+    if refused:
+        raise Refused(refused)
+    return places
+
+
+def _precision(nodes: Sequence[Node]) -> tuple[str, bool]:
+    """Of one operator's nodes, and whether they have weights. Those of a sum are all ones, and do not count."""
+    dtypes = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs)}
+    if any(dtype.is_floating_point for dtype in dtypes):
+        return "float", False
+    for x, weight, _ in (
+        node.inputs for node in nodes if node.op in CONVOLUTIONS and scalar_of(node.inputs[1]) is None
+    ):
+        return "a16w8" if x.dtype == torch.int16 else "a8w4" if weight.dtype == INT4 else "int8", True
+    return dtype_name(
+        next((each for each in (torch.int16, torch.int8) if each in dtypes), nodes[-1].outputs[0].dtype)
+    ), False
+
+
+def describe_layers(traced: Program, program: Program, places: Mapping[Node, Backend]) -> dict[Origin, Placement]:
+    """An operator that has left no node, such as a batch norm, is part of the delegated one before it, or after."""
+    found = {}
+    for name, method in program.methods.items():
+        groups: dict[Origin, list[Node]] = {}
+        for node in (node for node in method.graph.nodes if node.op == "call" or node in places):
+            groups.setdefault(node.origin, []).append(node)
+        for origin, nodes in groups.items():
+            on_cpu = [node for node in nodes if node not in places]
+            targets = sorted((places[n].target for n in nodes if n in places), key=lambda target: target.is_cpu)
+            backend = "cpu" if on_cpu else targets[-1].backend  # Of two, the fallback is the one to know of.
+            found[origin] = Placement(name, backend, *_precision(on_cpu or nodes))
+        last = next((found[o] for o in groups if found[o].backend != "cpu"), Placement(name, "cpu", "float"))
+        for node in traced.methods[name].graph.nodes:
+            last = each if (each := found.setdefault(node.origin, last)).backend != "cpu" else last
+    return found
 
 
 def idle_calls(traced: Graph, on_cpu: Mapping[int, str]) -> dict[int, str]:
     """Calls that only move data to or from the CPU's operators. A delegate for them would quantize it for nothing."""
     users = traced.users()
-    idle = {n for n in traced.nodes if n.attrs["target"] in _ONLY_MOVE and n.origin.index not in on_cpu}
+    idle = {n for n in traced.nodes if n.op == "call" and n.attrs.target in _ONLY_MOVE and n.origin.index not in on_cpu}
     found: dict[int, str] = {}
     while idle:
         group, neighbours = [idle.pop()], set[Node]()

@@ -1,27 +1,16 @@
 """How much RAM a program needs, and what takes it."""
 
-from dataclasses import dataclass
-
-from arm.base.options import Options
 from arm.compiler.backends.ethos_u.tiling import live_at_peak
-from arm.formats.needs import ARENA_ALIGNMENT, needs
-from arm.formats.pte_writer import write_pte
-from arm.ir.graph import Graph, Value
+from arm.formats.needs import ARENA_ALIGNMENT, Needs
+from arm.ir.graph import Value, dtype_name
 from arm.ir.program import Program
 
 _TENSORS_NAMED = 5
 
 
-@dataclass(frozen=True)
-class RamNeeds:
-    total: int
-    scratch: int  # The part that delegates use for their inner tensors, less what aligning it may add.
-
-
-def ram_needs(program: Program, options: Options) -> RamNeeds:
-    needed = needs(write_pte(program, options).data)
-    fast = needed.fast_scratch_bytes
-    return RamNeeds(needed.arena_bytes + fast, needed.scratch_bytes + fast - ARENA_ALIGNMENT)
+def room_for_scratch(needed: Needs, limit: int) -> int:
+    """What the limit leaves for the delegates' inner tensors, less what aligning them may add."""
+    return max(0, limit - needed.arena_bytes + needed.scratch_bytes - ARENA_ALIGNMENT)
 
 
 def _described(value: Value, size: int) -> str:
@@ -30,17 +19,14 @@ def _described(value: Value, size: int) -> str:
         " ".join(filter(None, (origin.module, origin.op, origin.source and f"at {origin.source}"))) if origin else ""
     )
     shape = "x".join(map(str, value.shape))
-    return f"  {size:>11,} bytes  {shape} {str(value.dtype).removeprefix('torch.')}  {maker or 'an input'}"
+    return f"  {size:>11,} bytes  {shape} {dtype_name(value.dtype)}  {maker or 'an input'}"
 
 
-def over_limit(graph: Graph, needed: RamNeeds, limit: int) -> str:
-    edges = {
-        value: value.nbytes for node in graph.nodes for value in (*node.inputs, *node.outputs) if value.data is None
-    }
-    delegates = [node.attrs["delegate"] for node in graph.nodes if node.op == "delegate"]
-    largest = max(delegates, key=lambda made: made.scratch_bytes + made.fast_scratch_bytes, default=None)
+def over_limit(program: Program, needed: int, limit: int) -> str:
+    graph, largest = program.union(), max(program.delegates(), key=lambda made: made.ram_bytes, default=None)
+    edges = {v: v.nbytes for node in graph.nodes for v in (*node.inputs, *node.outputs) if v.data is None}
     inner = live_at_peak(largest.graph) if largest and largest.graph else {}
-    lines = [f"It needs at least {needed.total:,} bytes of RAM, over the limit of {limit:,}."]
+    lines = [f"It needs at least {needed:,} bytes of RAM, over the limit of {limit:,}."]
     for title, sizes in (("The tensors at the delegate's peak:", inner), ("The largest outside delegates:", edges)):
         ranked = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_TENSORS_NAMED]
         lines += [title] * bool(ranked) + [_described(value, sizes[value]) for value in ranked]

@@ -1,18 +1,21 @@
 """Our firmware on QEMU, with the simulator as its NPU."""
 
 import tempfile
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from torch import Tensor
+
 from arm.base.installed import find_program
-from arm.base.target import Family
-from arm.engines import embed, firmware
-from arm.engines.job import Job, Run
-from arm.engines.link import WHOLE_STEP, Runner
-from arm.formats.needs import Needs, Step, needs
+from arm.engines import embed, firmware, simulator
+from arm.engines.job import Job
+from arm.engines.link import WHOLE_STEP, Inference, Runner
+from arm.formats.needs import ETHOS_U, Needs, needs
 from arm.formats.tensors import from_bytes, to_bytes
+from arm.ir.interpreter import check_types
 
 _NPU_HOST = "cortex-m55"
-_U85 = 2  # In the top four bits of the NPU's CONFIG register.
 
 
 def available() -> bool:
@@ -21,36 +24,47 @@ def available() -> bool:
 
 def refusal(job: Job) -> str | None:
     found = needs(job.pte)
-    if found.npu_config >> 28 == _U85:
-        return "the simulator that stands in for the NPU has no Ethos-U85"
-    if not firmware.has_room(core := _core(job, found), len(job.pte), found.arena_bytes + found.fast_scratch_bytes):
+    for delegate in job.program.delegates():
+        if delegate.backend == ETHOS_U and (reason := simulator.refusal(delegate)):
+            return reason
+    if not firmware.has_room(core := _core(job, found), len(job.pte), found.ram_bytes):
         return f"the file and its arena do not fit in the memory of QEMU's board for {core}"
     return embed.refusal(job.pte)
 
 
-def run(job: Job) -> Run:
-    found, graph = needs(job.pte), job.program.graph
-    core = _core(job, found)
-    calls = [[to_bytes(tensor, value) for tensor, value in zip(call, graph.inputs)] for call in job.calls]
-    with tempfile.TemporaryDirectory() as folder:
-        elf = job.firmware or Path(folder, "firmware.elf")
+class Board:
+    def __init__(self, job: Job) -> None:
+        self.program, self.needs, self._folder = job.program, needs(job.pte), tempfile.TemporaryDirectory()
+        core, elf = _core(job, self.needs), job.firmware or Path(self._folder.name, "firmware.elf")
         firmware.build(job.pte, core, elf)
-        # Profiling adds instructions, so the total is of another inference.
-        repeated = calls * 2 if len(calls) == 1 else calls
-        method, steps = next(iter(found.steps.items()))
-        with Runner(firmware.qemu_command(core, elf), found.npu_config) as runner:
-            runs = [runner.run(method, call, profile=not index) for index, call in enumerate(repeated)]
-    outputs = [list(map(from_bytes, run.outputs, graph.outputs)) for run in runs[: len(calls)]]
-    return Run(outputs, runs[1].ticks if runs else None, job.firmware, _named(runs[0].layers, steps) if runs else [])
+        self._start = partial(Runner, firmware.qemu_command(core, elf), self.needs.npu_config)
+        self._runner = self._start()
+        self.instructions = 0  # In the last call.
+
+    def run(self, inputs: Sequence[Tensor], method: str) -> list[Tensor]:
+        inference = self._call(inputs, method)
+        self.instructions = inference.ticks
+        return list(map(from_bytes, inference.outputs, self.program.methods[method].outputs))
+
+    def profile(self, inputs: Sequence[Tensor], method: str) -> list[tuple[str, int]]:
+        """Each step's name and instructions in one more call. Profiling adds a few."""
+        steps = self.needs.steps[method]
+        return [
+            (steps[step].name if layer == WHOLE_STEP else steps[step].layers[layer], ticks)
+            for step, layer, ticks in self._call(inputs, method, profile=True).layers
+            if layer != WHOLE_STEP or not steps[step].layers  # After a delegate's last layer there is only its return.
+        ]
+
+    def reset(self) -> None:
+        if self._runner.close.alive:
+            self._runner.reset()
+        else:  # A call has failed.
+            self._runner = self._start()
+
+    def _call(self, inputs: Sequence[Tensor], method: str, profile: bool = False) -> Inference:
+        check_types(inputs, values := self.program.methods[method].inputs, "The call")
+        return self._runner.run(method, list(map(to_bytes, inputs, values)), profile)
 
 
 def _core(job: Job, found: Needs) -> str:
-    return job.target.name if job.target and job.target.family is Family.CORTEX_M else found.core or _NPU_HOST
-
-
-def _named(layers: list[tuple[int, int, int]], steps: list[Step]) -> list[tuple[str, int]]:
-    return [
-        (steps[step].name if layer == WHOLE_STEP else steps[step].layers[layer], ticks)
-        for step, layer, ticks in layers
-        if layer != WHOLE_STEP or not steps[step].layers  # After a delegate's last layer there is only its return.
-    ]
+    return job.target.name if job.target and job.target.is_cpu else found.core or _NPU_HOST

@@ -9,8 +9,9 @@ import torch
 from arm.base.errors import CheckError, InputError
 from arm.base.isolate import Failed, isolated
 from arm.formats.tosa_file import serialize, to_numpy
-from arm.ir.builtin import as_input
-from arm.ir.graph import INT48, Graph
+from arm.ir.graph import INT48, Graph, Value
+from arm.ir.interpreter import tosa_input
+from arm.ir.program import Delegate
 
 
 def available() -> bool:
@@ -26,7 +27,7 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     import tosa_reference_model as model  # optional
 
     file = serialize(graph)
-    tensors = (as_input(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True))
+    tensors = (tosa_input(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True))
     arrays = [to_numpy(x.view(torch.int16) if x.dtype == torch.bfloat16 else x) for x in tensors]
 
     def evaluate() -> list[bytearray]:
@@ -44,3 +45,8 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         ) from None
     pairs = zip(graph.outputs, results, strict=True)
     return [torch.frombuffer(raw, dtype=value.dtype).reshape(value.shape) for value, raw in pairs]
+
+
+def run_delegate(delegate: Delegate, inputs: Sequence[torch.Tensor], outputs: Sequence[Value]) -> list[torch.Tensor]:
+    assert delegate.graph
+    return run(delegate.graph, inputs)

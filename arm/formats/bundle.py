@@ -1,7 +1,7 @@
 """Bundled programs (.bpte): a .pte file together with inputs and the outputs to expect from them."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,8 +10,9 @@ from arm.base.errors import CheckError, InputError
 from arm.formats import container
 from arm.formats.flatbuffer import Schema, Table
 from arm.formats.pte_reader import read_pte
-from arm.formats.tensors import check_types, from_bytes, inputs_of, outputs_of, table_of, to_bytes, value_of
+from arm.formats.tensors import from_bytes, table_of, to_bytes, value_of
 from arm.ir.graph import Value
+from arm.ir.interpreter import check_types
 
 _VERSION = 2
 _CHECKSUM = b"CRC1"  # Ours, after the flatbuffer: a damaged program may still give the expected outputs.
@@ -41,20 +42,19 @@ class Case:
 @dataclass(frozen=True)
 class Bundle:
     pte: bytes
-    cases: list[Case]  # Calls in a row, from the program's first state.
+    suites: dict[str, list[Case]]  # For each method: calls in a row, from the program's first state.
 
 
 def is_bundle(data: bytes) -> bool:
     return data[4:8] == _BUNDLE.identifier
 
 
-def write_bundle(pte: bytes, cases: Iterable[Case]) -> bytes:
-    program = read_pte(pte)
-    tables = [
-        {"inputs": _tables(case.inputs, inputs_of(program)), "outputs": _tables(case.outputs, outputs_of(program))}
-        for case in cases
-    ]
-    suites = [{"method_name": "forward", "cases": tables}]
+def write_bundle(pte: bytes, tests: Mapping[str, Iterable[Case]]) -> bytes:
+    methods, suites = read_pte(pte).methods, []
+    for name, cases in tests.items():
+        inputs, outputs = methods[name].inputs, methods[name].outputs
+        tables = [{"inputs": _tables(case.inputs, inputs), "outputs": _tables(case.outputs, outputs)} for case in cases]
+        suites.append({"method_name": name, "cases": tables})
     return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte}) + _trailer(pte)
 
 
@@ -66,8 +66,11 @@ def read_bundle(data: bytes) -> Bundle:
             raise InputError(f"This .bpte file has format version {file['version']}, and only {_VERSION} is known.")
         if data[-8:-4] == _CHECKSUM and data[-8:] != _trailer(file["program"]):
             raise CheckError("The bundled program is not the one that its tests were made for: its checksum differs.")
-        cases = [case for suite in file["suites"] if suite["method_name"] == "forward" for case in suite["cases"]]
-        return Bundle(file["program"], [Case(_tensors(case["inputs"]), _tensors(case["outputs"])) for case in cases])
+        suites = {
+            suite["method_name"]: [Case(_tensors(case["inputs"]), _tensors(case["outputs"])) for case in suite["cases"]]
+            for suite in file["suites"]
+        }
+        return Bundle(file["program"], suites)
 
 
 def _trailer(pte: bytes) -> bytes:

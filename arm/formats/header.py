@@ -8,8 +8,9 @@ import torch
 from arm.formats.container import ALIGNMENT
 from arm.formats.needs import c_definitions, needs
 from arm.formats.pte_reader import read_pte
-from arm.formats.tensors import DTYPE_CODES, dim_order, inputs_of, outputs_of
+from arm.formats.tensors import DTYPE_CODES
 from arm.ir.graph import Value
+from arm.ir.memory import dim_order
 
 _BYTES_PER_LINE = 24
 _FLOAT_TYPES = {torch.float32: "float", torch.float64: "double"}
@@ -49,7 +50,12 @@ def write_header(pte: bytes, name: str) -> str:
     prefix = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}".rstrip("_")
     program, numbers = read_pte(pte), [f"{byte}," for byte in range(256)]
-    facts = [*_facts("INPUT", inputs_of(program)), *_facts("OUTPUT", outputs_of(program))]
+    named = {
+        f"{name.upper()}_": method for name, method in program.methods.items() if list(program.methods) != ["forward"]
+    }
+    facts: list[tuple[str, object]] = []
+    for start, method in {"": program.default, **named}.items():
+        facts += (*_facts(f"{start}INPUT", method.inputs), *_facts(f"{start}OUTPUT", method.outputs))
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
     return _TEMPLATE.format(
         prefix=prefix,

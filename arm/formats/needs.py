@@ -46,6 +46,10 @@ class Needs:
         return _round_up(self.planned_bytes) + _round_up(self.scratch_bytes)
 
     @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.fast_scratch_bytes
+
+    @property
     def arena_bytes(self) -> int:
         """On a 32-bit core."""
         return _round_up(4 * self.step_words + self.step_bytes) + self.data_bytes

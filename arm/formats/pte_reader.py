@@ -10,10 +10,13 @@ import torch
 from arm.base.errors import InputError
 from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
-from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, Pte
-from arm.formats.tensors import DTYPES, dim_order, from_bytes, value_of
-from arm.ir.graph import Graph, InputRef, Node, Origin, Quant, Value
-from arm.ir.program import Delegate, Program
+from arm.formats.needs import method_plans
+from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, scale_prefix
+from arm.formats.tensors import DTYPES, from_bytes, value_of
+from arm.ir.attributes import Branch, Call, InputRef, Limits
+from arm.ir.graph import Graph, Node, Origin, Quant, Value
+from arm.ir.memory import dim_order
+from arm.ir.program import Delegate, DelegateCall, Method, Program, State
 
 aten = torch.ops.aten
 _REQUANTIZE = {
@@ -25,23 +28,10 @@ _IN_PLACE = {"aten::index_put_": "aten::index_put.out"}
 
 
 def read_pte(data: bytes) -> Program:
-    """The `forward` method, or the first if there is none of that name. Raises InputError for a bad file."""
-    file = container.unpack(data)
+    """Raises InputError for a bad file."""
+    file, states = container.unpack(data), dict[str, State]()
     with container.reporting_damage(".pte"):
-        return _Reader(file).program()
-
-
-def describe_pte(data: bytes) -> Pte:
-    """What `write_pte` tells of a file, from its bytes."""
-    file = container.unpack(data)
-    with container.reporting_damage(".pte"):
-        plan = _forward(file)
-        return Pte(data, sum(plan["non_const_buffer_sizes"][1:]), tuple(map(_kernel_name, plan["operators"])))
-
-
-def _forward(file: Table) -> Table:
-    plans = file["execution_plan"]
-    return next((plan for plan in plans if plan["name"] == "forward"), plans[0])
+        return Program({plan["name"]: _Reader(file, plan).method(states) for plan in method_plans(file)}, states)
 
 
 def _kernel_name(operator: Table) -> str:
@@ -51,9 +41,8 @@ def _kernel_name(operator: Table) -> str:
 class _Reader:
     """Follows the instructions, and keeps track of the value that each place in memory holds."""
 
-    def __init__(self, file: Table) -> None:
-        self.file = file
-        self.plan = _forward(file)
+    def __init__(self, file: Table, plan: Table) -> None:
+        self.file, self.plan = file, plan
         self.values = dict(enumerate(value["val"] for value in self.plan["values"]))
         self.steps = [step["instr_args"] for chain in self.plan["chains"] for step in chain["instructions"]]
         self.memory: ChainMap[Hashable, Value] = ChainMap()
@@ -64,7 +53,8 @@ class _Reader:
         self.nodes: list[Node] = []
         self.states: dict[int, tuple[Value, torch.Tensor]] = {}
 
-    def program(self) -> Program:
+    def method(self, states: dict[str, State]) -> Method:
+        """Adds the method's own to `states`."""
         given = [index for index in self.plan["inputs"] if self.values[index][0] == "Tensor"]
         inputs = [self._write(index, self._quant(f"input{i}")) for i, index in enumerate(given)]
         for index, (kind, tensor) in self.values.items():
@@ -75,10 +65,16 @@ class _Reader:
         outputs = [self._scaled(self._read(index), self._quant(f"output{i}")) for i, index in enumerate(returned)]
         outputs += [self._read(index) for index in self.states]
         inputs += [value for value, _ in self.states.values()]
-        return Program(Graph(inputs, self.nodes, outputs), [initial for _, initial in self.states.values()])
+        names = []
+        for index, (_, initial) in self.states.items():
+            extra = self.values[index][1]["extra_tensor_info"] or {}
+            names.append(extra.get("fully_qualified_name") or f"state_{index}")
+            states.setdefault(names[-1], State(names[-1], initial))
+        return Method(Graph(inputs, self.nodes, outputs), tuple(names))
 
     def _quant(self, name: str) -> Quant | None:
         methods = {plan["name"]: plan for plan in self.file["execution_plan"]}
+        name = scale_prefix(self.plan["name"]) + name
         if f"{name}_scale" not in methods:
             return None
         plans = (methods[f"{name}_scale"], methods[f"{name}_zp"])
@@ -122,10 +118,9 @@ class _Reader:
         made = {value for graph in graphs for node in graph.nodes for value in node.outputs}
         used = [v for graph in graphs for values in (*(n.inputs for n in graph.nodes), graph.outputs) for v in values]
         operands = list(dict.fromkeys(value for value in used if value not in made and value.data is None))
-        then_graph, else_graph = (replace(graph, inputs=operands) for graph in graphs)
-        outputs = tuple(replace(value, data=None) for value in then_graph.outputs)
+        outputs = tuple(replace(value, data=None) for value in graphs[0].outputs)
         nodes.append(
-            Node("cond", (predicate, *operands), outputs, {"then_graph": then_graph, "else_graph": else_graph})
+            Node("cond_if", (predicate, *operands), outputs, Branch(*(replace(g, inputs=operands) for g in graphs)))
         )
         memory.update(zip(places, outputs))
         return end
@@ -145,7 +140,7 @@ class _Reader:
             count = max((i + 1 for i, index in enumerate(args) if self._is_filled(index)), default=0)
         inputs = tuple(self._read(index) for index in args[:count])
         outputs = tuple(self._write(index) for index in args[count:])
-        self.nodes.append(Node("delegate", inputs, outputs, {"delegate": delegate}))
+        self.nodes.append(Node("delegate", inputs, outputs, DelegateCall(delegate)))
 
     def _is_filled(self, index: int) -> bool:
         return index in self.written or index in self.updated or not self.values[index][1]["allocation_info"]
@@ -156,7 +151,7 @@ class _Reader:
             op, quant, source = _REQUANTIZE[name], Quant(float(scale), int(zero_point)), self._read(args[0])
             source = source if op == "quantize" else self._scaled(source, quant)
             result = self._write(args[-1], quant if op == "quantize" else None)
-            self.nodes.append(Node(op, (source,), (result,), {"min": low, "max": high}))
+            self.nodes.append(Node(op, (source,), (result,), Limits((low, high))))
         elif name in (kernels.TO_DIM_ORDER, kernels.CLONE_DIM_ORDER, kernels.COPY):
             source, result = self._read(args[name == kernels.COPY]), self._write(args[-1])
             if source.shape != result.shape:
@@ -205,11 +200,10 @@ class _Reader:
             self.memory[self._place(indices[0])] = outputs[0]
         if any(formal.name == "dtype" for formal in target._schema.arguments[len(formals) :]):
             kwargs["dtype"] = outputs[0].dtype
-        attrs = {"target": target, "args": tuple(args), "kwargs": kwargs}
-        self.nodes.append(Node("call", tuple(inputs), outputs, attrs, Origin(str(target))))
+        self.nodes.append(Node("call", tuple(inputs), outputs, Call(target, tuple(args), kwargs), Origin(str(target))))
 
     def _call(self, target: Any, source: Value, result: Value, *args: Any, **kwargs: Any) -> Value:
-        attrs = {"target": target, "args": (InputRef(0), *args), "kwargs": kwargs}
+        attrs = Call(target, (InputRef(0), *args), kwargs)
         self.nodes.append(Node("call", (source,), (result,), attrs, Origin(str(target))))
         return result
 

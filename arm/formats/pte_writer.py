@@ -2,27 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import torch
 
 from arm.base.options import Options
-from arm.base.target import Family
 from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
 from arm.formats.memory_plan import Block, plan_memory
-from arm.formats.tensors import (
-    DTYPE_CODES,
-    dim_order,
-    inputs_of,
-    is_contiguous,
-    outputs_of,
-    quantize_arguments,
-    table_of,
-    to_bytes,
-)
-from arm.ir.graph import Graph, InputRef, Node, Value
-from arm.ir.program import Program
+from arm.formats.tensors import DTYPE_CODES, table_of, to_bytes
+from arm.ir.attributes import Call, InputRef
+from arm.ir.graph import Graph, Node, Value
+from arm.ir.memory import dim_order, is_contiguous, quantize_arguments
+from arm.ir.program import DelegateCall, Method, Program
 
 # Compile specs of ours, each a u32 that is left out when it is 0.
 INPUT_COUNT = "input_count"
@@ -57,38 +50,45 @@ class _Tensor:
 
 
 def write_pte(program: Program, options: Options) -> Pte:
-    target = options.target
-    on_cortex_m = target.family is Family.CORTEX_M or (target.is_ethos_u and not options.direct_drive)
-    method = _Method(on_cortex_m)
-    plan = method.forward(program)
-    plans = [plan, *(_constant_method(name, value) for name, value in _scale_methods(program).items())]
-    data = container.pack(plans, method.payloads, list(method.constants), list(method.initial_states))
-    return Pte(data, plan["non_const_buffer_sizes"][1], tuple(method.operators))
+    file = _File(program, on_cortex_m=options.target.is_cpu or bool(options.target.core and not options.direct_drive))
+    methods = {name: _Method(file) for name in program.methods}
+    plans = [method.plan(name, program.methods[name]) for name, method in methods.items()]
+    planned_bytes = max(plan["non_const_buffer_sizes"][1] for plan in plans)
+    for plan in plans:  # One buffer serves them all, since their states are in it.
+        plan["non_const_buffer_sizes"] = [0, planned_bytes]
+    constants = _scale_methods(program) | ({"method_count": len(plans)} if list(methods) != ["forward"] else {})
+    plans += [_constant_method(name, value) for name, value in constants.items()]
+    data = container.pack(plans, file.payloads, list(file.constants), list(file.initial_states))
+    return Pte(data, planned_bytes, tuple(dict.fromkeys(name for m in methods.values() for name in m.operators)))
 
 
 def instruction_nodes(program: Program) -> list[Node | None]:
-    """The node that each instruction of the file stands for. A copy that the writer adds has none."""
-    method = _Method(on_cortex_m=False)
-    method.forward(program)
+    """The node that each instruction of the default method stands for. A copy that the writer adds has none."""
+    method = _Method(_File(program, on_cortex_m=False))
+    method.plan("forward", program.default)
     return [method.sources.get(step) for step in range(len(method.steps))]
 
 
-def compile_specs(node: Node) -> dict[str, bytes]:
+def scale_prefix(method: str) -> str:
+    """Of the names of the constant methods that describe a method's quantized inputs and outputs."""
+    return "" if method == "forward" else f"{method}."
+
+
+def compile_specs(node: Node[DelegateCall]) -> dict[str, bytes]:
     """Those of a delegate node: its backend's, and ours."""
-    delegate = node.attrs["delegate"]
+    delegate = node.attrs.delegate
     counts = {INPUT_COUNT: len(node.inputs), FAST_SCRATCH_BYTES: delegate.fast_scratch_bytes}
     return delegate.compile_specs | {key: count.to_bytes(4, "little") for key, count in counts.items() if count}
 
 
 def _scale_methods(program: Program) -> dict[str, float | int]:
-    """The constant methods that describe quantized inputs and outputs."""
-    methods: dict[str, float | int] = {}
-    for side, values in (("input", inputs_of(program)), ("output", outputs_of(program))):
-        for i, value in enumerate(values):
-            if value.quant:
-                methods[f"{side}{i}_scale"] = float(value.quant.scale)
-                methods[f"{side}{i}_zp"] = int(value.quant.zero_point)
-    return methods
+    constants: dict[str, float | int] = {}
+    for name, method in program.methods.items():
+        for side, values in (("input", method.inputs), ("output", method.outputs)):
+            for i, quant in ((i, value.quant) for i, value in enumerate(values) if value.quant):
+                constants[f"{scale_prefix(name)}{side}{i}_scale"] = float(quant.scale)
+                constants[f"{scale_prefix(name)}{side}{i}_zp"] = int(quant.zero_point)
+    return constants
 
 
 def _constant_method(name: str, value: float | int) -> Table:
@@ -120,76 +120,96 @@ def _intern(table: dict[Any, int], key: Any) -> int:
     return table.setdefault(key, len(table))
 
 
+class _File:
+    """What the methods of a file share. The states lie at the start of the planned buffer."""
+
+    def __init__(self, program: Program, on_cortex_m: bool) -> None:
+        self.states, self.on_cortex_m = program.states, on_cortex_m
+        *starts, self.state_bytes = accumulate(
+            (container.aligned(s.initial.nbytes) for s in self.states.values()), initial=0
+        )
+        self.state_offsets = dict(zip(self.states, starts))
+        self.payloads: dict[bytes, int] = {}
+        self.constants: dict[bytes, int] = {}
+        self.initial_states: dict[bytes, int] = {}
+
+
 class _Method:
     """Turns a graph into the values and instructions of one method."""
 
-    def __init__(self, on_cortex_m: bool) -> None:
-        self.on_cortex_m = on_cortex_m
+    def __init__(self, file: _File) -> None:
+        self.file = file
         self.values: list[tuple[str, Table]] = []
         self.steps: list[tuple[str, Table]] = []
         self.sources: dict[int, Node] = {}
         self.delegates: list[Table] = []
         self.operators: dict[str, int] = {}
-        self.payloads: dict[bytes, int] = {}
-        self.constants: dict[bytes, int] = {}
-        self.initial_states: dict[bytes, int] = {}
         self.literals: dict[str, int] = {}
         self.tensors: list[_Tensor] = []
         self.held: dict[Value, tuple[_Tensor, ...]] = {}  # One tensor for each dim order that it was needed in.
+        self.in_place: dict[Block | None, set[Block | None]] = {}  # The inputs that a delegate's output may overwrite.
 
-    def forward(self, program: Program) -> Table:
-        graph, count = program.graph, len(program.states)
-        given = [self._planned(value, _BEFORE_FIRST_STEP) for value in graph.inputs]
-        inputs, states = given[: len(given) - count], given[len(given) - count :]
-        for state, initial in zip(states, program.states):
-            data = to_bytes(initial.to(state.type.dtype), state.type)
-            self.values[state.index][1]["data_buffer_idx"] = _intern(self.initial_states, data) + 1
-        wanted = [*outputs_of(program), *(state.type for state in states)]
-        results = self._graph(graph, given, wanted)
-
+    def plan(self, name: str, method: Method) -> Table:
+        inputs = [self._planned(value, _BEFORE_FIRST_STEP) for value in method.inputs]
+        states = {state: self._state(state, value) for state, value in method.loads.items()}
+        results = self._graph(method.graph, [*inputs, *states.values()], [*method.outputs, *method.loads.values()])
         # What a state held must be saved if it is needed after the state has changed.
-        updates = zip(states, results[len(results) - count :])
+        updates = zip(states.values(), results[len(method.outputs) :])
         changing = {state.block for state, new in updates if new.block is not state.block}
         results = [self._copy(r, self._planned(r.type)) if r.block in changing else r for r in results]
-        outputs = results[: len(results) - count]
-        self._store(results[len(results) - count :], states, [(state.block or Block(0, 0, 0)).last for state in states])
-        self._use([*outputs, *states])
-
-        offsets, size = plan_memory(list(dict.fromkeys(tensor.block for tensor in self.tensors if tensor.block)))
+        outputs = results[: len(method.outputs)]
+        self._store(results[len(outputs) :], list(states.values()))
+        self._use(outputs)
+        fixed = {tensor.block: self.file.state_offsets[state] for state, tensor in states.items()}
+        offsets, size = plan_memory(
+            list(dict.fromkeys(t.block for t in self.tensors if t.block and t.block not in fixed))
+        )
         for tensor in self.tensors:
-            if tensor.block:
-                high, low = divmod(offsets[tensor.block], 1 << 32)
+            if block := tensor.block:
+                high, low = divmod(fixed[block] if block in fixed else self.file.state_bytes + offsets[block], 1 << 32)
                 where = {"memory_id": 1, "memory_offset_low": low, "memory_offset_high": high}
                 self.values[tensor.index][1]["allocation_info"] = where
-        names = (name.partition(".") for name in self.operators)
-        return _plan("forward", self.values, [t.index for t in inputs], [t.index for t in outputs], self.steps) | {
-            "operators": [{"name": name, "overload": overload} for name, _, overload in names],
+        names = (operator.partition(".") for operator in self.operators)
+        return _plan(name, self.values, [t.index for t in inputs], [t.index for t in outputs], self.steps) | {
+            "operators": [{"name": operator, "overload": overload} for operator, _, overload in names],
             "delegates": self.delegates,
-            "non_const_buffer_sizes": [0, size],
+            "non_const_buffer_sizes": [0, self.file.state_bytes + size],
         }
+
+    def _state(self, name: str, value: Value) -> _Tensor:
+        tensor = self._planned(value, _BEFORE_FIRST_STEP)
+        initial = _intern(self.file.initial_states, to_bytes(self.file.states[name].initial, value))
+        self.values[tensor.index][1].update(
+            data_buffer_idx=initial + 1, extra_tensor_info={"fully_qualified_name": name}
+        )
+        return tensor
 
     def _graph(self, graph: Graph, inputs: Sequence[_Tensor], wanted: Sequence[Value]) -> list[_Tensor]:
         """Emits the nodes, and gives the outputs in the dim orders of `wanted`."""
-        outer = self.held
         self.held = {value: (tensor,) for value, tensor in zip(graph.inputs, inputs, strict=True)}
-        emitters = {"call": self._call, "delegate": self._delegate, "cond": self._cond}
-        emitters |= {"quantize": self._requantize, "dequantize": self._requantize}
+        emitters = {
+            "call": self._call,
+            "delegate": self._delegate,
+            "quantize": self._requantize,
+            "dequantize": self._requantize,
+        }
         for node in graph.pruned().nodes:
             start, results = len(self.steps), emitters[node.op](node)
             if len(self.steps) > start:
                 self.sources.setdefault(len(self.steps) - 1, node)
             self.held.update((value, (tensor,)) for value, tensor in zip(node.outputs, results, strict=True))
-        outputs = [self._laid(value, dim_order(like)) for value, like in zip(graph.outputs, wanted, strict=True)]
-        self.held = outer
-        return outputs
+        return [self._laid(value, dim_order(like)) for value, like in zip(graph.outputs, wanted, strict=True)]
 
-    def _delegate(self, node: Node) -> list[_Tensor]:
-        delegate = node.attrs["delegate"]
+    def _delegate(self, node: Node[DelegateCall]) -> list[_Tensor]:
+        delegate = node.attrs.delegate
         inputs = [self._laid(value, dim_order(value)) for value in node.inputs]
         outputs = [self._planned(value) for value in node.outputs]
+        for j, output in enumerate(outputs) if self.file.states else ():
+            unsafe = {x.block for i, x in enumerate(inputs) if not delegate.may_overwrite(j, i)}
+            self.in_place[output.block] = {x.block for x in inputs} - unsafe
         self._step("DelegateCall", {"delegate_index": len(self.delegates)}, [*inputs, *outputs])
         specs = [{"key": key, "value": value} for key, value in compile_specs(node).items()]
-        processed = {"index": _intern(self.payloads, bytes(delegate.payload))}
+        processed = {"index": _intern(self.file.payloads, bytes(delegate.payload))}
         self.delegates.append({"id": delegate.backend, "processed": processed, "compile_specs": specs})
         return outputs
 
@@ -198,31 +218,15 @@ class _Method:
         assert value.shape == node.output.shape
         args: list[Any] = list(quantize_arguments(node))
         # The stock cortex_m kernels take no other types.
-        namespace = "cortex_m" if self.on_cortex_m and args[-1] in _CORTEX_M_TYPES else "quantized_decomposed"
+        namespace = "cortex_m" if self.file.on_cortex_m and args[-1] in _CORTEX_M_TYPES else "quantized_decomposed"
         if (namespace, node.op) == ("quantized_decomposed", "dequantize"):
             args.append(None)  # out_dtype
         source, result = self._laid(value, dim_order(value)), self._planned(node.output)
         self._kernel(f"{namespace}::{node.op}_per_tensor.out", [source, *args, result, result])
         return [result]
 
-    def _cond(self, node: Node) -> list[_Tensor]:
-        predicate, *operands = (self._any(value) for value in node.inputs)
-        if predicate.type.dtype != torch.bool:
-            predicate = self._convert(predicate, Value(predicate.type.shape, torch.bool))
-        self._use([predicate])
-        outputs = [self._planned(value, len(self.steps) + 1) for value in node.outputs]
-        jumps, ends = [], []
-        for condition, branch in ((predicate, "then_graph"), (False, "else_graph")):
-            jumps.append({"cond_value_index": self._index(condition)})
-            self.steps.append(("JumpFalseCall", jumps[-1]))
-            start = len(self.steps) - 1
-            self._store(self._graph(node.attrs[branch], operands, node.outputs), outputs, [start] * len(outputs))
-            ends.append(len(self.steps))
-        jumps[0]["destination_instruction"], jumps[1]["destination_instruction"] = ends[0] + 1, ends[1]
-        return outputs
-
-    def _call(self, node: Node) -> list[_Tensor]:
-        target = node.attrs["target"]
+    def _call(self, node: Node[Call]) -> list[_Tensor]:
+        target = node.attrs.target
         if target in kernels.COPIES:
             return [self._convert(self._any(node.inputs[0]), node.output)]
         if target in kernels.RESHAPES:
@@ -232,8 +236,8 @@ class _Method:
         orders = {dim_order(value) for value in (*node.inputs, *node.outputs)}
         order = orders.pop() if len(orders) == 1 and torch.Tag.pointwise in target.tags else None
         kernel = kernels.kernel_of(target)
-        given = dict(zip((formal.name for formal in target._schema.arguments), node.attrs["args"]))
-        given |= node.attrs["kwargs"]
+        given = dict(zip((formal.name for formal in target._schema.arguments), node.attrs.args))
+        given |= node.attrs.kwargs
         args = [self._argument(node, f, given.get(f.name, f.default_value), order) for f in kernel.arguments]
         outputs = [self._planned(replace(value, dim_order=order)) for value in node.outputs]
         returns_list = isinstance(target._schema.returns[0].type, torch.ListType)
@@ -241,7 +245,7 @@ class _Method:
         self._kernel(kernel.name, [*args, *([returned] if returns_list else outputs), returned])
         return outputs
 
-    def _argument(self, node: Node, formal: Any, given: Any, order: tuple[int, ...] | None) -> Any:
+    def _argument(self, node: Node[Call], formal: Any, given: Any, order: tuple[int, ...] | None) -> Any:
         """An argument of a call in the form that `_index` takes, with the type that its schema asks for."""
 
         def convert(kind: Any, item: Any) -> Any:
@@ -249,7 +253,7 @@ class _Method:
                 return None
             if isinstance(item, InputRef):
                 tensor = self._laid(node.inputs[item.index], order)
-                if node.attrs["target"] is torch.ops.aten.where.self and formal.name != "condition":
+                if node.attrs.target is torch.ops.aten.where.self and formal.name != "condition":
                     # Its kernel promotes a tensor of rank 0 like any other, and then refuses the output's type.
                     return self._convert(tensor, replace(tensor.type, dtype=node.output.dtype))
                 return tensor
@@ -265,21 +269,20 @@ class _Method:
 
         return convert(formal.type, given)
 
-    def _store(self, results: Sequence[_Tensor], homes: Sequence[_Tensor], busy_until: Sequence[int]) -> None:
-        """Puts each result in its home. One made after its home's last use is made there, and the others are copied."""
-        copies = []
-        for result, home, step in zip(results, homes, busy_until, strict=True):
-            block = result.block
-            if block is home.block:
+    def _store(self, results: Sequence[_Tensor], states: Sequence[_Tensor]) -> None:
+        """A state's next value is made in its place if the old one is done with by then, and else copied there."""
+        copies, homes = [], {state.block for state in states}
+        for result, state in zip(results, states, strict=True):
+            block, home = result.block, state.block
+            if block is home or home is None:
                 continue
-            if block and home.block and block.first > step and all(block is not other.block for other in homes):
-                home.block.last = max(home.block.last, block.last)
+            if block and block not in homes and block.first + (home in self.in_place.get(block, ())) > home.last:
                 for tensor in self.tensors:
-                    tensor.block = home.block if tensor.block is block else tensor.block
+                    tensor.block = home if tensor.block is block else tensor.block
             else:
-                copies.append((result, home))
-        for result, home in copies:
-            self._copy(result, home)
+                copies.append((result, state))
+        for result, state in copies:
+            self._copy(result, state)
 
     def _copy(self, source: _Tensor, destination: _Tensor) -> _Tensor:
         self._kernel(kernels.COPY, [destination, source, False, destination])
@@ -317,7 +320,7 @@ class _Method:
         assert value.data is not None, "a value is used before it is made"
         if not value.numel:
             return self._planned(value)
-        return self._tensor(value, None, _intern(self.constants, to_bytes(value.data.to(value.dtype), value)) + 1)
+        return self._tensor(value, None, _intern(self.file.constants, to_bytes(value.data.to(value.dtype), value)) + 1)
 
     def _planned(self, value: Value, first: int | None = None) -> _Tensor:
         """A tensor with memory of its own, from step `first` on: by default the next."""

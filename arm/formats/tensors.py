@@ -1,13 +1,10 @@
 """Tensors as a runtime holds them: a type code, and bytes in a dim order."""
 
-from collections.abc import Sequence
-
 import torch
 
-from arm.base.errors import InputError
 from arm.formats.flatbuffer import Table
-from arm.ir.graph import Node, Value
-from arm.ir.program import Program
+from arm.ir.graph import Value
+from arm.ir.memory import dim_order, from_memory, to_memory
 
 DTYPES = {
     0: torch.uint8,
@@ -29,38 +26,6 @@ DTYPES = {
     29: torch.uint64,
 }
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
-
-
-def inputs_of(program: Program) -> list[Value]:
-    """Those that the caller gives: all but the states."""
-    return program.graph.inputs[: len(program.graph.inputs) - len(program.states)]
-
-
-def outputs_of(program: Program) -> list[Value]:
-    return program.graph.outputs[: len(program.graph.outputs) - len(program.states)]
-
-
-def dim_order(value: Value) -> tuple[int, ...]:
-    return tuple(value.dim_order or range(value.rank))
-
-
-def is_contiguous(value: Value) -> bool:
-    """Whether it lies in memory as a row-major tensor does. The place of an axis of size 1 makes no difference."""
-    axes = [axis for axis in dim_order(value) if value.shape[axis] != 1]
-    return axes == sorted(axes)
-
-
-def to_memory(tensor: torch.Tensor, value: Value) -> torch.Tensor:
-    """The elements of a tensor of `value`'s shape, flat and in its dim order."""
-    flat = tensor.detach().permute(dim_order(value)).reshape(-1)
-    return flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)
-
-
-def from_memory(elements: torch.Tensor, value: Value) -> torch.Tensor:
-    """The reverse of `to_memory`."""
-    order = dim_order(value)
-    stored = elements.reshape([value.shape[axis] for axis in order])
-    return stored.permute([order.index(axis) for axis in range(value.rank)])
 
 
 def to_bytes(tensor: torch.Tensor, value: Value) -> bytes:
@@ -85,21 +50,3 @@ def value_of(table: Table) -> Value:
     if min(shape, default=0) < 0 or sorted(order) != list(range(len(shape))):
         raise ValueError(f"a tensor has sizes {shape} and dim order {order}")
     return Value(shape, DTYPES[table["scalar_type"]], dim_order=None if order == tuple(sorted(order)) else order)
-
-
-def check_types(tensors: Sequence[torch.Tensor], values: Sequence[Value], subject: str) -> None:
-    given, wanted = (
-        ", ".join(f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}" for item in items) or "no tensor"
-        for items in (tensors, values)
-    )
-    if given != wanted:
-        raise InputError(f"{subject} has {given}, where the program has {wanted}.")
-
-
-def quantize_arguments(node: Node) -> tuple[float, int, int, int, torch.dtype]:
-    """The scale, zero point, least and greatest integer, and integer type of a quantize or dequantize node."""
-    integer = node.output if node.op == "quantize" else node.inputs[0]
-    assert integer.quant
-    limits = torch.iinfo(integer.dtype)
-    low, high = node.attrs.get("min", limits.min), node.attrs.get("max", limits.max)
-    return float(integer.quant.scale), int(integer.quant.zero_point), low, high, integer.dtype

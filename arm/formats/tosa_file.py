@@ -11,12 +11,13 @@ import tosa_serializer as ts
 
 from arm.base.errors import InputError
 from arm.ir.graph import INT4, INT48, Graph, Node, Value
-from arm.ir.operators import OPERATORS, TYPE_NAMES, UNSIGNED, unsigned_ends
+from arm.ir.operators import OPERATORS, TYPE_NAMES
+from arm.ir.shapes import UNSIGNED, unsigned_ends
 
 _DTYPES = {dtype: getattr(ts.DType, name.upper()) for dtype, name in TYPE_NAMES.items()}
 _DTYPES |= {dtype: _DTYPES[signed] for dtype, signed in UNSIGNED.items()}
 _CONV = ("input_zp", "weight_zp")
-# The attributes that a file holds as constant operands, after the real ones.
+# The attributes that a file holds as constant operands, after the node's own.
 _OPERANDS = {
     **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d"), _CONV),
     **dict.fromkeys(("avg_pool2d", "negate"), ("input_zp", "output_zp")),
@@ -52,9 +53,9 @@ _FIELDS = {
 }
 
 
-def serialize(graph: Graph) -> bytes:
+def serialize(graph: Graph, locations: bool = False) -> bytes:
     """The same graph always gives the same bytes. Inputs and outputs keep their order."""
-    return serialize_with_nodes(graph)[0]
+    return serialize_with_nodes(graph, locations)[0]
 
 
 def serialize_with_nodes(graph: Graph, locations: bool = False) -> tuple[bytes, list[Node | None]]:
@@ -135,7 +136,7 @@ class _Block:
         self.operator(node.op, inputs, [*map(self.name, node.outputs)], *fields, node=node)
 
     def operand(self, node: Node, name: str) -> str:
-        numbers = node.output.shape if name == "shape" else node.attrs.get(name, 0)
+        numbers = node.output.shape if name == "shape" else 0 if name == "weight_zp" else getattr(node.attrs, name)
         if name in _SHAPES:
             sizes, shape = np.array(numbers, np.int64).reshape(-1), self.fresh_name()
             self.block.addShape(shape, len(sizes), sizes)
@@ -154,21 +155,21 @@ class _Block:
             case "acc_type":
                 return _DTYPES[_accumulator(node)]
             case "min_val" | "max_val":
-                return _numbers(node.attrs[name[:3]], node.output.dtype).view(torch.uint8).tolist()
+                return _numbers(getattr(node.attrs, name[:3]), node.output.dtype).view(torch.uint8).tolist()
             case "mode":
-                return getattr(ts.ResizeMode, node.attrs[name].upper())
+                return getattr(ts.ResizeMode, node.attrs.mode.upper())
             case "scale32":
                 return node.inputs[0].dtype != INT48
             case "rounding_mode":
-                return ts.RoundingMode.DOUBLE_ROUND if node.attrs.get("double_round") else ts.RoundingMode.SINGLE_ROUND
+                return ts.RoundingMode.DOUBLE_ROUND if node.attrs.double_round else ts.RoundingMode.SINGLE_ROUND
             case "per_channel":
-                return len(node.attrs["shift"]) > 1
+                return len(node.attrs.shift) > 1
             case "input_unsigned" | "output_unsigned":
                 return unsigned_ends(node)[name == "output_unsigned"]
             case "then_graph" | "else_graph" | "cond_graph" | "body_graph":
-                self.regions.append(node.attrs[name])
+                self.regions.append(getattr(node.attrs, name))
                 return f"graph{len(self.regions) - 1}"
-        field = node.attrs.get(name, False)
+        field = name != "local_bound" and getattr(node.attrs, name)
         return list(field) if isinstance(field, tuple) else field
 
 
@@ -236,11 +237,11 @@ def _read_block(block: Any, blocks: dict[bytes, Any]) -> Graph:
 
 
 def _read_node(op: str, operator: Any, inputs: list[Value], outputs: list[Value], blocks: dict[bytes, Any]) -> Node:
-    if op not in OPERATORS and op not in _FIELDS:
+    if op not in OPERATORS:
         raise InputError(f"The TOSA operator {op.upper()} is not supported.")
     attrs = _read_fields(op, operator, outputs[0].dtype, blocks) if op in _FIELDS else {}
-    real = len(inputs) - len(_OPERANDS.get(op, ()))
-    for name, value in zip(_OPERANDS.get(op, ()), inputs[real:], strict=True):
+    count = len(inputs) - len(_OPERANDS.get(op, ()))
+    for name, value in zip(_OPERANDS.get(op, ()), inputs[count:], strict=True):
         if value.data is None:
             raise InputError(f"The {name} of a TOSA {op.upper()} must be a constant.")
         numbers = value.data.tolist()
@@ -257,7 +258,7 @@ def _read_node(op: str, operator: Any, inputs: list[Value], outputs: list[Value]
     attrs.pop("shape", None)
     if attrs.pop("weight_zp", 0):
         raise InputError(f"A TOSA {op.upper()} whose weights have a zero point is not supported.")
-    return Node(op, tuple(inputs[:real]), tuple(outputs), attrs)
+    return Node(op, tuple(inputs[:count]), tuple(outputs), OPERATORS[op].attributes(**attrs))
 
 
 def _read_fields(op: str, operator: Any, dtype: torch.dtype, blocks: dict[bytes, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import torch
 
 from arm.base.errors import InputError
 from arm.frontend.limits import MAX_DATA_BYTES, check_file
+from arm.ir.graph import dtype_name
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,6 @@ def read_raw(path: Path, examples: Sequence[torch.Tensor]) -> Iterator[tuple[tor
 
 def describe(tensor: torch.Tensor) -> str:
     return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def first_line(error: BaseException) -> str:

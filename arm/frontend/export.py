@@ -15,9 +15,8 @@ from arm.frontend.model import Model, blame, tensors_in
 from arm.frontend.sources import add_missing_sources
 
 
-def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list[str]]:
-    """The model with fixed shapes, and warnings about it."""
-    notes = []
+def export(model: Model, notes: list[str], try_strict: bool = True, needs_result: bool = True) -> ExportedProgram:
+    """The model with fixed shapes. Warnings about it go in `notes`."""
     if isinstance(model.source, ExportedProgram):
         check_operator_count(model.name, len(model.source.graph.nodes))
         if any(map(_is_training, model.source.graph.nodes)):
@@ -25,16 +24,16 @@ def export(model: Model, try_strict: bool = True) -> tuple[ExportedProgram, list
         if is_dynamic(model.source):
             notes.append(f"{model.name} has dynamic shapes. It is compiled for the example's alone: {model.signature}.")
         elif _input_layouts(model.source) == [tensor.is_contiguous() for tensor in model.signature.examples]:
-            return model.source, notes
+            return model.source
     if any(hasattr(layer, "calculate_qparams") for layer in model.module.modules()):
         raise InputError(f"{model.name}: it is prepared for quantization, and not converted. Call convert_pt2e on it.")
     with model.evaluating(), _Counter(model.name):  # Far quicker than tracing, and its errors are plainer.
-        if not model(model.signature.examples):
+        if not model(model.signature.examples) and needs_result:
             raise InputError(f"{model.name}: the model returns no tensor. Make forward() return its result.")
     failures = []
     for strict in (False, True)[: 1 + try_strict]:
         try:
-            return _trace(model, strict, notes), notes
+            return _trace(model, strict, notes)
         except Exception as error:
             failures.append(error)
     fix = "Change the model until torch.export.export takes it; --debug shows the whole error."

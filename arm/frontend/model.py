@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import difflib
 import inspect
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -61,16 +60,10 @@ class Model:
         ]
         return Signature(tuple(name for name, _ in found), tuple(tensor for _, tensor in found))
 
-    def check_module_paths(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            known = [name for name, _ in self.module.named_modules(remove_duplicate=False)]
-            for node in self.source.graph.nodes if not isinstance(self.source, torch.nn.Module) else ():
-                known += [name for name, _ in node.meta.get("nn_module_stack", {}).values()]
-            if path not in known:
-                close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
-                raise InputError(
-                    f"{self.name}: it has no module {path}.{close or ' Give a path from named_modules().'}"
-                )
+    def module_paths(self) -> list[str]:
+        paths = [name for name, _ in self.module.named_modules(remove_duplicate=False)]
+        nodes = () if isinstance(self.source, torch.nn.Module) else self.source.graph.nodes
+        return paths + [name for node in nodes for name, _ in node.meta.get("nn_module_stack", {}).values()]
 
     def with_example(self, inputs: Inputs) -> "Model":
         return Model(self.name, self.source, *self.arguments(tuple(map(_as_example, inputs))))

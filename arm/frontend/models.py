@@ -1,15 +1,18 @@
 """Loads a model from its name, and its example inputs from wherever they are."""
 
+import copy
 import difflib
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -60,7 +63,34 @@ def load_model(name: str, model_input: Any, images: ImageFormat) -> Iterator[Mod
         yield _with_input_file(model, data_files([Path(model_input)])[0], images) if model_input else model
 
 
+def as_methods(sources: Mapping[str, Any], inputs: Any) -> dict[str, Model]:
+    """The default method comes first: `forward`, or else `decode`, or else the first that is given."""
+    for name in sources:
+        is_taken = re.fullmatch(r"method_count|(in|out)put\d+_(scale|zp)", name)  # By the file's constant methods.
+        if (
+            is_taken
+            or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+            or [*map(str.upper, sources)].count(name.upper()) > 1
+        ):
+            raise InputError(f"{name!r} cannot name a method. Give each a C identifier of its own, such as decode.")
+    inputs = by_method(inputs, sources, "example_inputs")
+    names = sorted(sources, key=lambda name: (name != "forward", name != "decode"))
+    return {name: as_model(name, sources[name], inputs.get(name)) for name in names}
+
+
+def by_method(given: Any, methods: Collection[str], what: str) -> Mapping[str, Any]:
+    """A dict by the methods' names. With one method, its own value will do."""
+    is_by_name = given is None or (isinstance(given, Mapping) and set(given) <= set(methods))
+    if not is_by_name and len(methods) > 1:
+        raise InputError(f"{what} must be a dict whose keys are among the methods: {', '.join(methods)}.")
+    return given or {} if is_by_name else dict.fromkeys(methods, given)
+
+
 def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Model:
+    if isinstance(owner := getattr(source, "__self__", None), torch.nn.Module):
+        view = copy.copy(owner)  # The same layers and buffers, with that method as forward().
+        vars(view).update(forward=source, _forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
+        source = view
     if isinstance(source, torch.jit.ScriptModule):
         raise InputError(f"{name}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
     if isinstance(source, Mapping):

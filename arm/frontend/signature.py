@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from arm.base.errors import InputError
-from arm.frontend.arrays import Array, StoredArray, chunks, describe, dtype_name, from_numpy, whole
+from arm.frontend.arrays import Array, StoredArray, chunks, describe, from_numpy, whole
+from arm.ir.graph import dtype_name
 
 Inputs = tuple[torch.Tensor, ...]
 LABEL_KEYS = ("labels", "label", "y", "targets", "target")

@@ -5,7 +5,7 @@ caller keeps, and makes writes through views functional. That takes a fraction o
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -23,8 +23,9 @@ from torch.utils._pytree import tree_leaves
 from arm.base.errors import ArmError, InputError
 from arm.frontend.trace_complex import Pair, call_with_complex, involves_complex
 from arm.frontend.trace_recorder import Keep, Recorder
+from arm.ir.attributes import Loop
 from arm.ir.graph import Graph, Node, Origin, Value
-from arm.ir.program import Program
+from arm.ir.program import Method
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
@@ -108,9 +109,9 @@ class _Runner(Interpreter):
 
         operands = list(compress((*carried, *extra), varies))
         with _disable_current_modes():
-            graphs = {"cond_graph": graph_of(cond), "body_graph": graph_of(body)}
+            loop = Loop(graph_of(cond), graph_of(body))
             results = [x.clone() for x in operands]
-        self.recorder.add_loop(operands, results, graphs)
+        self.recorder.add_loop(operands, results, loop)
         return results[: len(carried)]
 
 
@@ -132,19 +133,27 @@ def example_inputs(exported: ExportedProgram) -> list[Tensor]:
     ]
 
 
-def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tuple[Program, list[str], list[str]]:
-    """Returns the program with the buffers `states` as inputs, and the buffers and the inputs that it changes."""
+def buffers_of(exported: ExportedProgram) -> dict[str, Tensor]:
+    """The tensors that the model holds, other than its parameters."""
+    stored, held = {**exported.constants, **exported.state_dict}, (InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+    return {str(spec.target): stored[spec.target] for spec in exported.graph_signature.input_specs if spec.kind in held}
+
+
+def trace(exported: ExportedProgram, keep: Keep, states: Mapping[str, str]) -> tuple[Method, list[str], list[str]]:
+    """A graph of `call` nodes, with the buffers and the inputs that it changes. `states` names the state that each
+    of some buffers is. What `keep` refuses is split where it can be.
+    """
     recorder, stored = Recorder(keep), {**exported.constants, **exported.state_dict}
-    examples = iter(example_inputs(exported))
+    examples, copies = iter(example_inputs(exported)), dict[str, Tensor]()
+    buffers = {
+        name: copies.setdefault(states.get(name, name), x.detach().clone()) for name, x in buffers_of(exported).items()
+    }
     arguments: list[Any] = []
     inputs: list[Value] = []
-    buffers: dict[str, Tensor] = {}
     given: dict[str, Tensor] = {}
     for spec in exported.graph_signature.input_specs:
         if spec.kind != InputKind.USER_INPUT:
-            argument = stored[spec.target]
-            if spec.kind != InputKind.PARAMETER and isinstance(argument, Tensor):
-                argument = buffers[spec.target] = argument.detach().clone()
+            argument = buffers.get(str(spec.target), stored[spec.target])
         elif isinstance(spec.arg, TensorArgument):
             example = next(examples)
             if example.is_complex():
@@ -156,42 +165,24 @@ def _record(exported: ExportedProgram, keep: Keep, states: Sequence[str]) -> tup
         else:
             argument = getattr(spec.arg, "value", None)
         arguments.append(argument)
-    inputs += [recorder.add_input(buffers[name], None) for name in states]
-
+    loads = {state: recorder.add_input(copies[state], None) for state in dict.fromkeys(states.values())}
     with recorder:
         results = _Runner(exported.graph_module, recorder).run(*arguments)
-        outputs = []
-        for spec, result in zip(exported.graph_signature.output_specs, results, strict=True):
-            if spec.kind == OutputKind.BUFFER_MUTATION:
-                buffers[spec.target].copy_(result)
+        outputs, orders = [], []
+        for out, result in zip(exported.graph_signature.output_specs, results, strict=True):
+            if out.kind == OutputKind.BUFFER_MUTATION:
+                buffers[str(out.target)].copy_(result)
             elif isinstance(result, Pair):
                 raise InputError("The model returns a complex tensor. Return torch.view_as_real of it.")
-            elif spec.kind == OutputKind.USER_INPUT_MUTATION:
-                given[spec.target].copy_(result)
-            elif spec.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor):
-                keeps_order = any(value.dim_order for value in inputs)
-                outputs.append((recorder.read(result), _dim_order(result) if keeps_order else None))
-        outputs += [(recorder.read(buffers[name]), None) for name in states]
-    graph = Graph(inputs, recorder.nodes, [value for value, _ in outputs]).pruned()
-    initial = [stored[name].detach().clone() for name in states]
-    program = Program(graph, initial, [order for _, order in outputs])
+            elif out.kind == OutputKind.USER_INPUT_MUTATION:
+                given[str(out.target)].copy_(result)
+            elif out.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor):
+                outputs.append(recorder.read(result))
+                orders.append(_dim_order(result) if any(value.dim_order for value in inputs) else None)
+        stores = [recorder.read(copies[state]) for state in loads]
+    graph = Graph([*inputs, *loads.values()], recorder.nodes, outputs + stores).pruned()
     changed, overwritten = ([name for name, x in each.items() if recorder.was_written(x)] for each in (buffers, given))
-    return program, changed, overwritten
-
-
-def trace(exported: ExportedProgram, keep: Keep, warn: Callable[[str], None] = lambda _: None) -> Program:
-    """A graph of `call` nodes, numbered in `origin.index`. What `keep` refuses is split where it can be."""
-    with torch.inference_mode():
-        program, written, overwritten = _record(exported, keep, ())
-        if written:
-            program, *_ = _record(exported, keep, written)
-    for name in overwritten:
-        warn(f"The model writes to its input {name}. The caller of the program will not see that: return the tensor.")
-    if len(program.graph.outputs) == len(program.states):
-        raise InputError("The model returns no tensor.")
-    for index, node in enumerate(program.graph.nodes):
-        node.origin = replace(node.origin, index=index)
-    return program
+    return Method(graph, tuple(loads), tuple(orders)), changed, overwritten
 
 
 def split(node: Node, run: Callable[[list[Tensor]], Any], keep: Keep) -> Graph | None:

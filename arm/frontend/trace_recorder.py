@@ -15,8 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.base.errors import InputError
 from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
-from arm.ir.builder import inverse
-from arm.ir.graph import Graph, InputRef, Node, Origin, Value
+from arm.ir.attributes import Call, InputRef, Loop
+from arm.ir.builder import inverse, with_axis
+from arm.ir.graph import Node, Origin, Quant, Value
 
 aten = torch.ops.aten
 Keep = Callable[[OpOverload, tuple[Any, ...]], bool]
@@ -62,6 +63,24 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def _scales(op: OpOverload, arguments: Arguments, inputs: list[Value], result: Tensor) -> Quant | None:
+    """Of weights that the model dequantizes, and of their views and copies."""
+    (args, kwargs), quant = arguments, inputs[0].quant if inputs else None
+    with _disable_current_modes():
+        if op.namespace == "quantized_decomposed" and op._opname in ("dequantize_per_tensor", "dequantize_per_channel"):
+            scales = torch.as_tensor(args[1], dtype=torch.float32)
+            if op._opname == "dequantize_per_channel":
+                scales = scales.view(with_axis((1,) * result.dim(), args[3] % result.dim(), -1))
+            return Quant.per_axis(scales.expand(result.shape)) if result.numel() else None
+        if (
+            quant
+            and result.numel()
+            and op in (aten.permute.default, aten.slice.Tensor, aten.view.default, aten.clone.default)
+        ):
+            return Quant.per_axis(op(quant.of_elements(inputs[0].shape).contiguous(), *args[1:], **kwargs))
+    return None
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self, keep: Keep) -> None:
         super().__init__()
@@ -83,11 +102,10 @@ class Recorder(TorchDispatchMode):
         self._tracked[id(tensor)] = _Tracked(tensor, value, _Memory())
         return value
 
-    def add_loop(self, operands: list[Tensor], results: list[Tensor], graphs: dict[str, Graph]) -> None:
+    def add_loop(self, operands: list[Tensor], results: list[Tensor], loop: Loop) -> None:
         outputs = tuple(self.add_input(result, None) for result in results)
-        attrs = {"target": torch.ops.higher_order.while_loop, "args": (), "kwargs": {}, **graphs}
         origin = replace(self.origin, op="while_loop")
-        self.nodes.append(Node("call", tuple(map(self.read, operands)), outputs, attrs, origin))
+        self.nodes.append(Node("while_loop", tuple(map(self.read, operands)), outputs, loop, origin))
 
     def is_constant(self, item: Any) -> bool:
         return not isinstance(item, Tensor) or self.read(item).data is not None
@@ -125,11 +143,11 @@ class Recorder(TorchDispatchMode):
 
         args, kwargs = tree_map_only(Tensor, operand, arguments)
         if all(value.data is not None for value in inputs) and torch.Tag.nondeterministic_seeded not in op.tags:
-            return [Value.constant(result) for result in results]
+            return [Value.constant(result, _scales(op, arguments, inputs, result)) for result in results]
         if op is aten.as_strided.default and (not (base := arguments[0][0]).is_contiguous() or base.storage_offset()):
             raise self.refusal("as_strided of a view is not supported: call .clone() or .contiguous() first")
         outputs = tuple(Value(tuple(result.shape), result.dtype) for result in results)
-        attrs = {"target": op, "args": args, "kwargs": kwargs}
+        attrs = Call(op, args, kwargs)
         self.nodes.append(Node("call", tuple(inputs), outputs, attrs, replace(self.origin, op=str(op))))
         return list(outputs)
 

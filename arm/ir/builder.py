@@ -1,32 +1,24 @@
 """Appends operators to a graph: it infers shapes, folds constants, and drops what does nothing or is there already."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from arm.base.errors import Unsupported
 from arm.base.target import Target
-from arm.ir.graph import Graph, Node, Origin, Shape, Value
+from arm.ir.attributes import Call, InputRef, Limits
+from arm.ir.graph import Graph, Node, Origin, Quant, Shape, Value
 from arm.ir.interpreter import evaluate
+from arm.ir.operators import COMPARISONS, MAX_TENSOR_LIST, MOVEMENT, OPERATORS
 
 Number = bool | int | float
 ValueLike = Value | Tensor | Number
 Padding = Sequence[tuple[int, int]]
-
-COMPARISONS = frozenset({"equal", "greater", "greater_equal"})
-ELEMENTWISE = COMPARISONS | frozenset(
-    {"add", "sub", "mul", "intdiv", "pow", "maximum", "minimum", "select", "clamp", "cast", "abs", "negate", "clz"}
-    | {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "logical_and", "logical_or", "logical_xor"}
-    | {"logical_not", "logical_left_shift", "logical_right_shift", "arithmetic_right_shift"}
-    | {"ceil", "floor", "exp", "log", "reciprocal", "rsqrt", "sin", "cos", "erf", "sigmoid", "tanh"}
-    | {"function", "to_integer", "from_integer", "identity", "table"}
-)
-MOVEMENT = frozenset({"reshape", "transpose", "slice", "reverse", "tile", "identity", "reinterpret"})
-CONVOLUTIONS = frozenset({"conv2d", "depthwise_conv2d"})
 
 
 def with_axis(shape: Sequence[int], axis: int, size: int) -> Shape:
@@ -62,64 +54,95 @@ def scalar_of(value: Value) -> float | None:
 
 
 class Builder:
-    """`quantized` says whether floats will end as integers, which decides how some operators are best written."""
+    """`quantized` says whether floats will end as integers, which decides how some operators are best written.
 
-    def __init__(self, target: Target, quantized: bool) -> None:
-        self.target, self.quantized = target, quantized
+    `folds` are the operators that are computed at once if their inputs are constant. Without `simplify`, each node
+    that is emitted or copied is appended as it is.
+    """
+
+    def __init__(
+        self, target: Target, quantized: bool = False, folds: Collection[str] = OPERATORS, simplify: bool = True
+    ) -> None:
+        self.target, self.quantized, self.folds, self.simplify = target, quantized, folds, simplify
         self.nodes: list[Node] = []
         self.origin = Origin()
-        self._hints: dict[str, bool] = {}
+        self._wide = False
         self._emitted: dict[Any, Value] = {}
 
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         return Graph(list(inputs), self.nodes, list(outputs)).pruned()
 
     @contextmanager
-    def wide(self) -> Iterator[None]:
-        """Operators made inside get 16-bit inputs when they are quantized."""
-        before, self._hints = self._hints, {"wide": True}
+    def wide(self, wanted: bool = True) -> Iterator[None]:
+        """Operators made inside get int16 inputs when they are quantized."""
+        before, self._wide = self._wide, self._wide or wanted
         try:
             yield
         finally:
-            self._hints = before
+            self._wide = before
 
-    def emit(
+    def append(self, node: Node) -> Value:
+        """Adds a node that is neither folded nor shared, and gives its first result."""
+        self.nodes.append(node)
+        return node.outputs[0]
+
+    def insert(self, node: Node) -> Value:
+        """Adds a node of one result, unless it folds or an equal one is there already."""
+        node.origin, node.wide = self.origin, (node.wide or self._wide) and node.op not in MOVEMENT
+        if not self.simplify:
+            return self.append(node)
+        data = [value.data for value in node.inputs if value.data is not None]
+        if len(data) == len(node.inputs) and node.op in self.folds:
+            if node.op in MOVEMENT:
+                return node.inputs[0].rearranged(lambda x: evaluate(node, [x])[0])
+            return Value.constant(evaluate(node, data)[0])
+        key = (node.op, node.inputs, node.output.shape, node.output.dtype, node.attrs, node.wide, node.logits)
+        return self._emitted.get(key) or self._emitted.setdefault(key, self.append(node))
+
+    def node(
         self,
         op: str,
         *inputs: Value,
         shape: Sequence[int] | None = None,
         dtype: torch.dtype | None = None,
+        logits: bool = False,
         **attrs: Any,
-    ) -> Value:
-        """One node. Shape and type default to those of the first input."""
+    ) -> Node:
+        """Not yet in the graph. Shape and type default to those of the first input."""
         output = Value(inputs[0].shape if shape is None else tuple(shape), dtype or inputs[0].dtype)
-        attrs = attrs if op in MOVEMENT else self._hints | attrs
-        key = (op, inputs, output.shape, output.dtype, *attrs.items())
-        if key in self._emitted:
-            return self._emitted[key]
-        node = Node(op, inputs, (output,), attrs, self.origin)
-        if self.folds(node):
-            (data,) = evaluate(node, [value.data for value in inputs if value.data is not None])
-            return Value.constant(data)
-        self.nodes.append(node)
-        self._emitted[key] = output
-        return output
+        return Node(op, inputs, (output,), OPERATORS[op].attributes(**attrs), self.origin, logits=logits)
 
-    def folds(self, node: Node) -> bool:
-        return all(value.data is not None for value in node.inputs)
+    def emit(self, op: str, *inputs: Value, **details: Any) -> Value:
+        return self.insert(self.node(op, *inputs, **details))
 
     def copy(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """`node` again, over other inputs of the same shapes."""
         first = node.outputs[0]
-        if node.op == "reshape":
+        if self.simplify and node.op == "reshape":
             return [self.reshape(inputs[0], first.shape)]
-        if node.op == "transpose":
-            return [self.transpose(inputs[0], node.attrs["perms"])]
+        if self.simplify and node.op == "transpose":
+            return [self.transpose(inputs[0], node.attrs.perms)]
         if node.op != "call" and len(node.outputs) == 1 and first.quant is None and first.dim_order is None:
-            return [self.emit(node.op, *inputs, shape=first.shape, dtype=first.dtype, **node.attrs)]
-        outputs = tuple(Value(v.shape, v.dtype, v.quant, dim_order=v.dim_order) for v in node.outputs)
-        self.nodes.append(Node(node.op, tuple(inputs), outputs, node.attrs, node.origin))
-        return list(outputs)
+            return [self.insert(node.over(*inputs))]
+        self.append(node.over(*inputs))
+        return list(self.nodes[-1].outputs)
+
+    # On the CPU.
+
+    def call(
+        self, target: OpOverload, inputs: Sequence[Value], output: Value, reason: str, *args: Any, **kwargs: Any
+    ) -> Value:
+        """`args` follow the tensors."""
+        attrs = Call(target, (*map(InputRef, range(len(inputs))), *args), kwargs)
+        return self.append(Node("call", tuple(inputs), (output,), attrs, self.origin, reason=reason))
+
+    def quantize(self, x: Value, dtype: torch.dtype, quant: Quant) -> Value:
+        output = Value(x.shape, dtype, quant, dim_order=x.dim_order)
+        return self.append(Node("quantize", (x,), (output,), Limits(), self.origin))
+
+    def dequantize(self, x: Value) -> Value:
+        output = Value(x.shape, torch.float32, dim_order=x.dim_order)
+        return self.append(Node("dequantize", (x,), (output,), Limits(), self.origin))
 
     def constant(self, data: ValueLike | Sequence[Any], dtype: torch.dtype | None = None) -> Value:
         if isinstance(data, Value):
@@ -143,7 +166,7 @@ class Builder:
         if moved == sorted(moved):
             return self.reshape(x, shape)
         if earlier := producer(x, "transpose"):
-            return self.transpose(earlier.inputs[0], [earlier.attrs["perms"][axis] for axis in perms])
+            return self.transpose(earlier.inputs[0], [earlier.attrs.perms[axis] for axis in perms])
         return self.emit("transpose", x, shape=shape, perms=perms)
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
@@ -155,9 +178,9 @@ class Builder:
         if tuple(shape) == x.shape:
             return x
         if earlier := producer(x, "slice"):
-            return self.crop(earlier.inputs[0], [a + b for a, b in zip(start, earlier.attrs["start"])], shape)
+            return self.crop(earlier.inputs[0], [a + b for a, b in zip(start, earlier.attrs.start)], shape)
         if earlier := producer(x, "concat"):
-            axis, at = earlier.attrs["axis"], 0
+            axis, at = earlier.attrs.axis, 0
             for part in earlier.inputs:
                 if at <= start[axis] and start[axis] + shape[axis] <= at + part.shape[axis]:
                     return self.crop(part, with_axis(start, axis, start[axis] - at), shape)
@@ -180,8 +203,8 @@ class Builder:
         if len(kept) == 1:
             return kept[0]
         axis %= kept[0].rank
-        if len(kept) > 64:  # TOSA's limit on a list of tensors.
-            return self.concat([self.concat(kept[at : at + 64], axis) for at in range(0, len(kept), 64)], axis)
+        if len(kept) > (most := MAX_TENSOR_LIST):
+            return self.concat([self.concat(kept[at : at + most], axis) for at in range(0, len(kept), most)], axis)
         shape = with_axis(kept[0].shape, axis, sum(part.shape[axis] for part in kept))
         return self.emit("concat", *kept, shape=shape, axis=axis)
 
@@ -315,7 +338,8 @@ class Builder:
         x, shape, attrs = self._window(x, kernel, stride, pad)
         return self.emit(op, x, shape=(*shape, x.shape[3]), kernel=tuple(kernel), **attrs)
 
-    def linear(self, x: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
+    def linear(self, x: Value, weight: Value | Tensor, bias: Tensor | None = None) -> Value:
         """Over the last axis, as a 1x1 convolution. The layout pass chooses its height and width."""
         rows = self.reshape(x, (1, 1, -1, x.shape[-1]))
-        return self.reshape(self.conv2d(rows, weight[:, None, None], bias), (*x.shape[:-1], len(weight)))
+        kernel = self.constant(weight, x.dtype).rearranged(lambda w: w[:, None, None])
+        return self.reshape(self.conv2d(rows, kernel, bias), (*x.shape[:-1], weight.shape[0]))

@@ -1,4 +1,4 @@
-"""Every TOSA 1.0 operator in torch. Integer results are exact; `arm/engines/reference.py` is the authority."""
+"""Every TOSA 1.0 operator but control flow, in torch. Integer results are exact."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,43 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arm.base.errors import CheckError
-from arm.ir.graph import Graph, Node, Value
-from arm.ir.operators import UNSIGNED, unsigned_ends
+from arm.ir import attributes as attrs
+from arm.ir.graph import Node
+from arm.ir.shapes import UNSIGNED, unsigned_ends
 
-OPERATORS: dict[str, Callable[..., Any]] = {}
-MAX_LOOP_STEPS = 20_000
+KERNELS: dict[str, Callable[..., Any]] = {}
 _FLOAT32_EXACT = 1 << 24  # float32 holds every integer up to here.
 
 
-def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs of a TOSA graph. A tensor is dropped after its last use."""
-    known = {value: as_input(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True)}
-    last_user: dict[Value, Node | None] = {value: node for node in graph.nodes for value in node.inputs}
-    last_user.update(dict.fromkeys(graph.outputs))
-
-    def read(value: Value) -> Tensor:
-        return known[value] if value.data is None else value.data
-
-    with torch.no_grad():
-        for node in graph.nodes:
-            result = OPERATORS[node.op](node, *map(read, node.inputs))
-            known.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=True))
-            for value in node.inputs:
-                if last_user[value] is node:
-                    known.pop(value, None)
-    return [read(value).contiguous() for value in graph.outputs]
-
-
-def as_input(value: Value, tensor: Tensor) -> Tensor:
-    """The tensor in the value's shape. TOSA's integers have no sign, so uint8 and int8 stand for each other."""
-    if UNSIGNED.get(tensor.dtype, tensor.dtype) != UNSIGNED.get(value.dtype, value.dtype):
-        raise TypeError(f"the graph takes {value.dtype}, not {tensor.dtype}")
-    return tensor.detach().view(value.dtype).reshape(value.shape)
-
-
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
-    OPERATORS[function.__name__.lstrip("_")] = function
+    KERNELS[function.__name__.lstrip("_")] = function
     return function
 
 
@@ -86,8 +59,8 @@ def _products(
     return linear(x.double(), w.double()).long().to(dtype)
 
 
-def _convolve(node: Node, x: Tensor, w: Tensor, bias: Tensor, groups: int = 1) -> Tensor:
-    pad, stride, dilation = node.attrs["pad"], node.attrs["stride"], node.attrs["dilation"]
+def _convolve(node: Node[attrs.Window], x: Tensor, w: Tensor, bias: Tensor, groups: int = 1) -> Tensor:
+    pad, stride, dilation = node.attrs.pad, node.attrs.stride, node.attrs.dilation
 
     def linear(x: Tensor, w: Tensor) -> Tensor:
         if w.numel() == w.shape[0] * x.shape[-1] and groups == 1 and set(stride) == {1}:
@@ -97,59 +70,59 @@ def _convolve(node: Node, x: Tensor, w: Tensor, bias: Tensor, groups: int = 1) -
         convolve = F.conv2d if x.dim() == 4 else F.conv3d
         return _channels_last(convolve(x, _channels_first(w), None, stride, pad[::2] if even else 0, dilation, groups))
 
-    return _products(node, linear, x, w, tuple(range(1, w.dim())), node.attrs.get("input_zp", 0)).add_(bias)
+    return _products(node, linear, x, w, tuple(range(1, w.dim())), node.attrs.input_zp).add_(bias)
 
 
-OPERATORS["conv2d"] = OPERATORS["conv3d"] = _convolve
+KERNELS["conv2d"] = KERNELS["conv3d"] = _convolve
 
 
 @_operator
-def _depthwise_conv2d(node: Node, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+def _depthwise_conv2d(node: Node[attrs.Window], x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     return _convolve(node, x, w.flatten(2).permute(2, 0, 1).unsqueeze(-1).contiguous(), bias, groups=x.shape[-1])
 
 
 @_operator
-def _transpose_conv2d(node: Node, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+def _transpose_conv2d(node: Node[attrs.TransposedWindow], x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     def linear(x: Tensor, w: Tensor) -> Tensor:
-        full = F.conv_transpose2d(_channels_first(x), w.permute(3, 0, 1, 2), stride=node.attrs["stride"])
-        return _padded(_channels_last(full), node.attrs["out_pad"])
+        full = F.conv_transpose2d(_channels_first(x), w.permute(3, 0, 1, 2), stride=node.attrs.stride)
+        return _padded(_channels_last(full), node.attrs.out_pad)
 
-    return _products(node, linear, x, w, (1, 2, 3), node.attrs.get("input_zp", 0)) + bias
+    return _products(node, linear, x, w, (1, 2, 3), node.attrs.input_zp) + bias
 
 
 @_operator
-def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    if b_zp := node.attrs.get("b_zp", 0):
+def _matmul(node: Node[attrs.Matmul], a: Tensor, b: Tensor) -> Tensor:
+    if b_zp := node.attrs.b_zp:
         b = b.float() - b_zp
-    return _products(node, torch.matmul, a, b, (-2,), node.attrs.get("a_zp", 0))
+    return _products(node, torch.matmul, a, b, (-2,), node.attrs.a_zp)
 
 
 @_operator
-def _avg_pool2d(node: Node, x: Tensor) -> Tensor:
+def _avg_pool2d(node: Node[attrs.Pool], x: Tensor) -> Tensor:
     def window_sums(x: Tensor) -> Tensor:
-        x = _channels_first(_padded(x, node.attrs["pad"]))
-        return _channels_last(F.avg_pool2d(x, node.attrs["kernel"], node.attrs["stride"], divisor_override=1))
+        x = _channels_first(_padded(x, node.attrs.pad))
+        return _channels_last(F.avg_pool2d(x, node.attrs.kernel, node.attrs.stride, divisor_override=1))
 
     count = window_sums(torch.ones(1, *x.shape[1:3], 1))  # Padding is not counted.
     if x.is_floating_point():
         return (window_sums(x.to(torch.promote_types(x.dtype, torch.float32))) / count).to(x.dtype)
-    total = window_sums(x.double() - node.attrs.get("input_zp", 0)).long()
+    total = window_sums(x.double() - node.attrs.input_zp).long()
     bits = torch.frexp(count - 1).exponent.long()
     multiplier = (((1 << 30) + 1) << bits) // count.long()
     mean = (total * multiplier + (1 << (29 + bits))) >> (30 + bits)
-    return _saturate(mean + node.attrs.get("output_zp", 0), x.dtype)
+    return _saturate(mean + node.attrs.output_zp, x.dtype)
 
 
 @_operator
-def _max_pool2d(node: Node, x: Tensor) -> Tensor:
-    padded = _padded(x if x.is_floating_point() else x.float(), node.attrs["pad"], -torch.inf)
-    return _channels_last(F.max_pool2d(_channels_first(padded), node.attrs["kernel"], node.attrs["stride"])).to(x.dtype)
+def _max_pool2d(node: Node[attrs.Pool], x: Tensor) -> Tensor:
+    padded = _padded(x if x.is_floating_point() else x.float(), node.attrs.pad, -torch.inf)
+    return _channels_last(F.max_pool2d(_channels_first(padded), node.attrs.kernel, node.attrs.stride)).to(x.dtype)
 
 
 @_operator
-def _fft2d(node: Node, real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
+def _fft2d(node: Node[attrs.Fft], real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
     x = torch.complex(real, imaginary)
-    result = torch.fft.ifft2(x, norm="forward") if node.attrs.get("inverse") else torch.fft.fft2(x)
+    result = torch.fft.ifft2(x, norm="forward") if node.attrs.inverse else torch.fft.fft2(x)
     return result.real, result.imag
 
 
@@ -160,27 +133,27 @@ def _rfft2d(node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @_operator
-def _rescale(node: Node, x: Tensor) -> Tensor:
+def _rescale(node: Node[attrs.Rescale], x: Tensor) -> Tensor:
     from_unsigned, to_unsigned = unsigned_ends(node)
     unsigned = {signed: dtype for dtype, signed in UNSIGNED.items()}
     wide = (x.view(unsigned.get(x.dtype, x.dtype)) if from_unsigned else x).to(torch.int64, copy=True)
-    if input_zp := node.attrs.get("input_zp", 0):
+    if input_zp := node.attrs.input_zp:
         wide -= input_zp
-    multiplier, shift = (torch.tensor(node.attrs[name]).squeeze() for name in ("multiplier", "shift"))
+    multiplier, shift = (torch.tensor(each).squeeze() for each in (node.attrs.multiplier, node.attrs.shift))
     rounding = 1 << (shift - 1)
-    if node.attrs.get("double_round"):
+    if node.attrs.double_round:
         nudge = (shift > 31) * (1 << 30)  # Away from zero.
         rounding = (wide >> 63).bitwise_and_(-2 * nudge).add_(rounding + nudge)
     wide.mul_(multiplier).add_(rounding).bitwise_right_shift_(shift)
-    if output_zp := node.attrs.get("output_zp", 0):
+    if output_zp := node.attrs.output_zp:
         wide += output_zp
     dtype = node.output.dtype
     return _saturate(wide, unsigned.get(dtype, dtype) if to_unsigned else dtype).view(dtype)
 
 
 @_operator
-def _table(node: Node, x: Tensor) -> Tensor:
-    table, index = node.attrs["table"], x.int().flatten()
+def _table(node: Node[attrs.Table], x: Tensor) -> Tensor:
+    table, index = node.attrs.table, x.int().flatten()
     if x.dtype != torch.int16:
         return table.index_select(0, index + 128).view(x.shape)
     base, following = (part.int().index_select(0, (index >> 7) + 256) for part in (table[:-1], table[1:]))
@@ -188,16 +161,16 @@ def _table(node: Node, x: Tensor) -> Tensor:
 
 
 @_operator
-def _mul(node: Node, a: Tensor, b: Tensor) -> Tensor:
+def _mul(node: Node[attrs.Mul], a: Tensor, b: Tensor) -> Tensor:
     dtype = node.output.dtype
-    if shift := node.attrs.get("shift", 0):
+    if shift := node.attrs.shift:
         return (((a.long() * b.long() >> (shift - 1)) + 1) >> 1).to(dtype)
     return a.to(dtype) * b.to(dtype)
 
 
 @_operator
-def _arithmetic_right_shift(node: Node, x: Tensor, shift: Tensor) -> Tensor:
-    if not node.attrs.get("round"):
+def _arithmetic_right_shift(node: Node[attrs.Shift], x: Tensor, shift: Tensor) -> Tensor:
+    if not node.attrs.round:
         return x >> shift
     return ((x.long() + ((1 << shift.long()) >> 1)) >> shift.long()).to(x.dtype)
 
@@ -213,10 +186,10 @@ def _clz(node: Node, x: Tensor) -> Tensor:
 
 
 @_operator
-def _negate(node: Node, x: Tensor) -> Tensor:
+def _negate(node: Node[attrs.Negate], x: Tensor) -> Tensor:
     if x.is_floating_point():
         return -x
-    return _saturate(node.attrs.get("input_zp", 0) + node.attrs.get("output_zp", 0) - x.long(), x.dtype)
+    return _saturate(node.attrs.input_zp + node.attrs.output_zp - x.long(), x.dtype)
 
 
 @_operator
@@ -228,14 +201,14 @@ def _cast(node: Node, x: Tensor) -> Tensor:
 
 
 @_operator
-def _pad(node: Node, x: Tensor) -> Tensor:
-    amounts = [amount for pair in reversed(node.attrs["padding"]) for amount in pair]
-    return F.pad(x, amounts, value=node.attrs.get("value", 0))
+def _pad(node: Node[attrs.Pad], x: Tensor) -> Tensor:
+    amounts = [amount for pair in reversed(node.attrs.padding) for amount in pair]
+    return F.pad(x, amounts, value=node.attrs.value)
 
 
 @_operator
-def _slice(node: Node, x: Tensor) -> Tensor:
-    return x[tuple(slice(at, at + size) for at, size in zip(node.attrs["start"], node.output.shape, strict=True))]
+def _slice(node: Node[attrs.Slice], x: Tensor) -> Tensor:
+    return x[tuple(slice(at, at + size) for at, size in zip(node.attrs.start, node.output.shape, strict=True))]
 
 
 @_operator
@@ -249,14 +222,14 @@ def _scatter(node: Node, values: Tensor, indices: Tensor, updates: Tensor) -> Te
 
 
 @_operator
-def _resize(node: Node, x: Tensor) -> Tensor:
+def _resize(node: Node[attrs.Resize], x: Tensor) -> Tensor:
     """One axis after the other, which gives the same integers as both at once."""
     x = x.to(node.output.dtype)
     for axis in (1, 2):
-        numerator, denominator = node.attrs["scale"][2 * axis - 2 : 2 * axis]
-        position = torch.arange(node.output.shape[axis]) * denominator + node.attrs["offset"][axis - 1]
+        numerator, denominator = node.attrs.scale[2 * axis - 2 : 2 * axis]
+        position = torch.arange(node.output.shape[axis]) * denominator + node.attrs.offset[axis - 1]
         index, fraction, last = position // numerator, position % numerator, x.shape[axis] - 1
-        if node.attrs["mode"] == "nearest":
+        if node.attrs.mode == "nearest":
             x = x.index_select(axis, (index + (2 * fraction >= numerator)).clamp(0, last))
             continue
         before, after = (x.index_select(axis, (index + step).clamp(0, last)) for step in (0, 1))
@@ -267,22 +240,9 @@ def _resize(node: Node, x: Tensor) -> Tensor:
 
 
 @_operator
-def _cond_if(node: Node, condition: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-    return tuple(run(node.attrs["then_graph" if condition.item() else "else_graph"], inputs))
-
-
-def endless(loop: Node) -> CheckError:
-    where = f" at {loop.origin.source}" if loop.origin.source else ""
-    return CheckError(f"The while_loop{where} has not ended after {MAX_LOOP_STEPS:,} steps. Count them in an integer.")
-
-
-@_operator
-def _while_loop(node: Node, *state: Tensor) -> tuple[Tensor, ...]:
-    for _ in range(MAX_LOOP_STEPS):
-        if not run(node.attrs["cond_graph"], state)[0].item():
-            return state
-        state = tuple(run(node.attrs["body_graph"], state))
-    raise endless(node)
+def _reduce_sum(node: Node[attrs.ReduceSum], x: Tensor) -> Tensor:
+    total = x.sum(node.attrs.axis, keepdim=True).to(node.output.dtype)
+    return total if node.attrs.factor == 1 else total * node.attrs.factor
 
 
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -290,31 +250,30 @@ def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda node, x: function(x, node.attrs["axis"], keepdim=True).to(node.output.dtype)
+    return lambda node, x: function(x, node.attrs.axis, keepdim=True).to(node.output.dtype)
 
 
 _SAME_NAME = (
     "abs add bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos erf exp floor greater greater_equal log "
     "logical_and logical_not logical_or logical_xor maximum minimum pow reciprocal rsqrt sigmoid sin sub tanh"
 )
-OPERATORS |= {name: _plain(getattr(torch, name)) for name in _SAME_NAME.split()}
-OPERATORS |= {
+KERNELS |= {name: _plain(getattr(torch, name)) for name in _SAME_NAME.split()}
+KERNELS |= {
     "equal": _plain(torch.eq),
     "select": _plain(torch.where),
     "logical_left_shift": _plain(torch.bitwise_left_shift),
     "intdiv": lambda node, a, b: torch.div(a, b, rounding_mode="trunc"),
-    "clamp": lambda node, x: x.clamp(node.attrs["min"], node.attrs["max"]),
-    "argmax": lambda node, x: x.argmax(node.attrs["axis"]).to(node.output.dtype),
+    "clamp": lambda node, x: x.clamp(node.attrs.min, node.attrs.max),
+    "argmax": lambda node, x: x.argmax(node.attrs.axis).to(node.output.dtype),
     "reduce_all": _reduction(torch.all),
     "reduce_any": _reduction(torch.any),
     "reduce_max": _reduction(torch.amax),
     "reduce_min": _reduction(torch.amin),
     "reduce_product": _reduction(torch.prod),
-    "reduce_sum": _reduction(torch.sum),
-    "concat": lambda node, *parts: torch.cat(parts, node.attrs["axis"]),
+    "concat": lambda node, *parts: torch.cat(parts, node.attrs.axis),
     "identity": lambda node, x: x,
     "reshape": lambda node, x: x.reshape(node.output.shape),
-    "reverse": lambda node, x: x.flip(node.attrs["axis"]),
-    "tile": lambda node, x: x.repeat(tuple(node.attrs["multiples"])),
-    "transpose": lambda node, x: x.permute(tuple(node.attrs["perms"])),
+    "reverse": lambda node, x: x.flip(node.attrs.axis),
+    "tile": lambda node, x: x.repeat(tuple(node.attrs.multiples)),
+    "transpose": lambda node, x: x.permute(tuple(node.attrs.perms)),
 }

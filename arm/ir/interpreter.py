@@ -1,68 +1,144 @@
-"""Runs a graph at any stage, so that constants fold, ranges are measured and passes are tested.
+"""Runs a graph or a program of any stage: to fold constants, to calibrate, to check a result and to test passes."""
 
-Beside TOSA's operators, a real-valued graph has these. Quantization, or `arm/compiler/passes/sums.py`, removes them.
-
-    function      fn(x), element by element. It becomes a table.
-    sum           the sum over `axes`, which are kept, times `factor`. A `reduce_sum` may have a factor too.
-    to_integer    real to integer by `quant`, which the model itself chose.
-    from_integer  the reverse.
-    reinterpret   the same memory, between a value with a dim order and one in the shape in which it is stored.
-
-A `cast` with the attribute `fits` never wraps.
-Two attributes are hints for quantization: `wide` (the node wants 16-bit inputs) and `logits` (a softmax reads them).
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import heapq
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from arm.ir import builtin
-from arm.ir.graph import Graph, InputRef, Node, Quant, Value
+from arm.base.errors import CheckError, InputError
+from arm.ir.attributes import Branch, Call, Limits, Loop
+from arm.ir.builtin import KERNELS
+from arm.ir.graph import Graph, Node, Value
+from arm.ir.memory import decoded, dequantized, encoded, from_memory, quantized, run_on_memory, to_memory
+from arm.ir.operators import CONVOLUTIONS
+from arm.ir.program import Delegate, Program
+from arm.ir.shapes import UNSIGNED
 
+MAX_LOOP_STEPS = 20_000
 
-def quantized(x: Tensor, quant: Quant, dtype: torch.dtype) -> Tensor:
-    limits = torch.iinfo(dtype)
-    steps = (x.double() / quant.scale).nan_to_num(0.0).round() + quant.zero_point
-    return steps.clamp(limits.min, limits.max).to(dtype)
-
-
-def dequantized(x: Tensor, quant: Quant) -> Tensor:
-    return (x.float() - quant.zero_point) * quant.scale
-
-
-def call_arguments(node: Node, operands: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of a `call`, with `operands` in the places of its tensors."""
-    return tree_map_only(InputRef, lambda o: operands[o.index], (node.attrs["args"], node.attrs["kwargs"]))
+T = TypeVar("T")
+Visitor = Callable[[Value, Tensor], Tensor]
+Evaluator = Callable[[Node, Sequence[Tensor]], Sequence[Tensor]]
+RunDelegate = Callable[[Delegate, list[Tensor], Sequence[Value]], Sequence[Tensor]]
 
 
-def _call(node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
-    target = node.attrs["target"]
-    if "body_graph" in node.attrs:
-        return _loop(node, *operands)
-    args, kwargs = call_arguments(node, operands)
-    if target is torch.ops.aten.view.default:  # Our values have no strides, so any of them can be viewed.
-        target = torch.reshape
-    elif target is torch.ops.aten.as_strided.default:
-        args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
-    return tuple(leaf for leaf in tree_leaves(target(*args, **kwargs)) if isinstance(leaf, Tensor))
+def evaluate(node: Node, operands: Sequence[Tensor], run_delegate: RunDelegate | None = None) -> Sequence[Tensor]:
+    """A delegate runs by its TOSA graph, unless `run_delegate` takes its raw memory and gives that of its results."""
+    if node.op == "delegate":
+        delegate = node.attrs.delegate
+        on_memory = (
+            (lambda xs: run_delegate(delegate, xs, node.outputs)) if run_delegate else partial(run_tosa, delegate.graph)
+        )
+        return run_on_memory(on_memory, operands, delegate.graph, node.inputs, node.outputs)
+    if node.op == "cond_if":
+        return _branch(node, operands, partial(evaluate, run_delegate=run_delegate))
+    if node.op in CONVOLUTIONS and operands[0].is_floating_point() and not operands[1].is_floating_point():
+        operands = [
+            operands[0],
+            decoded(operands[1], node.inputs[1]),
+            operands[2],
+        ]  # Only the weights are quantized yet.
+    result = _KERNELS[node.op](node, *operands)
+    return (result,) if isinstance(result, Tensor) else tuple(result)
 
 
-def loop_steps(node: Node, operands: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+def run(
+    graph: Graph, inputs: Sequence[Tensor], visit: Visitor | None = None, evaluate: Evaluator = evaluate
+) -> list[Tensor]:
+    """`visit` sees each input and each result, and what it returns is used in its place."""
+    tensors: dict[Value, Tensor] = {}
+    last_reader = {value: node for node in graph.nodes for value in node.inputs} | dict.fromkeys(graph.outputs)
+
+    def read(value: Value) -> Tensor:
+        return tensors[value] if value.data is None else value.data
+
+    def write(values: Sequence[Value], results: Sequence[Tensor]) -> None:
+        tensors.update((v, visit(v, x) if visit else x) for v, x in zip(values, results, strict=True))
+
+    write(graph.inputs, inputs)
+    for node in graph.nodes:
+        write(node.outputs, evaluate(node, [read(value) for value in node.inputs]))
+        for value in node.inputs:
+            if last_reader[value] is node:
+                tensors.pop(value, None)
+    return [read(value) for value in graph.outputs]
+
+
+def tosa_input(value: Value, tensor: Tensor) -> Tensor:
+    """The tensor in the value's shape. TOSA's integers have no sign, so uint8 and int8 stand for each other."""
+    if UNSIGNED.get(tensor.dtype, tensor.dtype) != UNSIGNED.get(value.dtype, value.dtype):
+        raise TypeError(f"the graph takes {value.dtype}, not {tensor.dtype}")
+    return tensor.detach().view(value.dtype).reshape(value.shape)
+
+
+def run_tosa(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [y.contiguous() for y in run(graph, [tosa_input(*pair) for pair in zip(graph.inputs, inputs, strict=True)])]
+
+
+class Executor:
+    """Runs a program's methods in its own types, and keeps its state from one call to the next."""
+
+    def __init__(self, program: Program, evaluate: Evaluator = evaluate) -> None:
+        self.program, self.evaluate = program, evaluate
+        self.reset()
+
+    def reset(self) -> None:
+        self.states = {name: state.initial for name, state in self.program.states.items()}
+
+    def run(self, inputs: Sequence[Tensor], method: str = "forward", visit: Visitor | None = None) -> list[Tensor]:
+        called = self.program.methods[method]
+        check_types(inputs, called.inputs, "The call")
+        with torch.no_grad():
+            given = [*inputs, *(self.states[name] for name in called.states)]
+            results = [tensor.clone() for tensor in run(called.graph, given, visit, self.evaluate)]
+        self.states.update(zip(called.states, results[len(called.outputs) :]))
+        return results[: len(called.outputs)]
+
+
+def interleaved(samples: Mapping[str, Collection[T]]) -> Iterator[tuple[str, T]]:
+    """The calls of all methods in one order, in which each method's are evenly spread."""
+
+    def timed(method: str) -> Iterator[tuple[float, str, T]]:
+        return ((at / len(samples[method]), method, sample) for at, sample in enumerate(samples[method]))
+
+    return (call[1:] for call in heapq.merge(*map(timed, samples), key=lambda call: call[0]))
+
+
+def check_types(tensors: Sequence[Tensor], values: Sequence[Value], subject: str) -> None:
+    given, wanted = (
+        ", ".join(str(Value(tuple(item.shape), item.dtype)) for item in items) or "no tensor"
+        for items in (tensors, values)
+    )
+    if given != wanted:
+        raise InputError(f"{subject} has {given}, where the program has {wanted}.")
+
+
+def loop_steps(node: Node[Loop], operands: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
     """What a while_loop holds at each test of its condition."""
-    for _ in range(builtin.MAX_LOOP_STEPS):
+    for _ in range(MAX_LOOP_STEPS):
         yield operands
-        if not run(node.attrs["cond_graph"], operands)[0]:
+        if not run(node.attrs.cond_graph, operands)[0]:
             return
-        operands = run(node.attrs["body_graph"], operands)
-    raise builtin.endless(node)
+        operands = run(node.attrs.body_graph, operands)
+    where = f" at {node.origin.source}" if node.origin.source else ""
+    raise CheckError(f"The while_loop{where} has not ended after {MAX_LOOP_STEPS:,} steps. Count them in an integer.")
 
 
-def _loop(node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
-    *_, last = loop_steps(node, operands)
-    return tuple(last)
+def _branch(node: Node[Branch], operands: Sequence[Tensor], evaluate: Evaluator) -> list[Tensor]:
+    results = run(node.attrs.then_graph if operands[0] else node.attrs.else_graph, operands[1:], None, evaluate)
+    return [tensor.reshape(value.shape) for tensor, value in zip(results, node.outputs, strict=True)]
+
+
+def _call(node: Node[Call], *operands: Tensor) -> list[Tensor]:
+    target = node.attrs.target
+    if target.is_view or torch.Tag.view_copy in target.tags:  # Our values have no strides: a view is of row-major data.
+        operands = tuple(x.clone(memory_format=torch.contiguous_format) for x in operands)
+    args, kwargs = node.attrs.bind(operands)
+    return [leaf for leaf in tree_leaves(target(*args, **kwargs)) if isinstance(leaf, Tensor)]
 
 
 def _reinterpret(node: Node, x: Tensor) -> Tensor:
@@ -72,52 +148,20 @@ def _reinterpret(node: Node, x: Tensor) -> Tensor:
     return x.permute([order.index(axis) for axis in range(len(order))])
 
 
-def _quant(value: Value) -> Quant:
-    assert value.quant is not None
-    return value.quant
+def _convert(node: Node[Limits], x: Tensor) -> Tensor:
+    (source,), result = node.inputs, node.output
+    y = from_memory(encoded(decoded(to_memory(x, source), source), result), result)
+    return y.clamp(*node.attrs.limits) if node.attrs.limits and node.op == "quantize" else y
 
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
+_KERNELS: dict[str, Callable[..., Any]] = KERNELS | {
     "call": _call,
     "reinterpret": _reinterpret,
-    "while_loop": _loop,
-    "function": lambda node, x: node.attrs["fn"](x),
-    "sum": lambda node, x: x.sum(node.attrs["axes"], keepdim=True) * node.attrs["factor"],
-    "reduce_sum": lambda node, x: builtin.OPERATORS[node.op](node, x) * node.attrs.get("factor", 1),
-    "to_integer": lambda node, x: quantized(x, node.attrs["quant"], node.output.dtype),
-    "from_integer": lambda node, x: dequantized(x, node.attrs["quant"]),
-    "quantize": lambda node, x: quantized(x, _quant(node.output), node.output.dtype),
-    "dequantize": lambda node, x: dequantized(x, _quant(node.inputs[0])),
+    "while_loop": lambda node, *operands: [*loop_steps(node, operands)][-1],
+    "function": lambda node, x: node.attrs.fn(x),
+    "sum": lambda node, x: x.sum(node.attrs.axes, keepdim=True) * node.attrs.factor,
+    "to_integer": lambda node, x: quantized(x, node.attrs.quant, node.output.dtype),
+    "from_integer": lambda node, x: dequantized(x, node.attrs.quant),
+    "quantize": _convert,
+    "dequantize": _convert,
 }
-
-
-def evaluate(node: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    result = (_OPERATORS.get(node.op) or builtin.OPERATORS[node.op])(node, *operands)
-    return (result,) if isinstance(result, Tensor) else tuple(result)
-
-
-Visitor = Callable[[Value, Tensor], Tensor]
-
-
-def _last_reads(graph: Graph) -> Iterator[list[Value]]:
-    """For each node, the values that nothing reads after it."""
-    last = {value: node for node in graph.nodes for value in node.inputs}
-    for value in graph.outputs:
-        last.pop(value, None)
-    for node in graph.nodes:
-        yield [value for value in set(node.inputs) if last.get(value) is node]
-
-
-def run(graph: Graph, inputs: Sequence[Tensor], visit: Visitor = lambda _, tensor: tensor) -> list[Tensor]:
-    """`visit` sees each input and each result, and what it returns is used in its place."""
-    tensors = {value: visit(value, tensor) for value, tensor in zip(graph.inputs, inputs, strict=True)}
-
-    def read(value: Value) -> Tensor:
-        return tensors[value] if value.data is None else value.data
-
-    for node, dead in zip(graph.nodes, _last_reads(graph)):
-        for value, tensor in zip(node.outputs, evaluate(node, [read(v) for v in node.inputs]), strict=True):
-            tensors[value] = visit(value, tensor)
-        for value in dead:
-            tensors.pop(value, None)
-    return [read(value) for value in graph.outputs]

@@ -1,7 +1,7 @@
 """Where a fill of -inf or -1e9 only has to lose against every real score."""
 
-from arm.ir.builder import MOVEMENT
 from arm.ir.graph import Graph, Value
+from arm.ir.operators import MOVEMENT
 
 _CARRY_MASKS = MOVEMENT | {"add", "sub", "mul", "select", "concat", "function", "minimum", "maximum", "clamp", "pad"}
 _MAXIMA = frozenset({"reduce_max", "argmax", "max_pool2d"})
@@ -11,7 +11,7 @@ def before_softmax(graph: Graph, or_maximum: bool = False) -> set[Value]:
     """The values through which a mask can reach a softmax."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
-        if node.attrs.get("logits"):
+        if node.logits:
             found.add(node.output)
         is_carried = not found.isdisjoint(node.outputs) and (node.op in _CARRY_MASKS or node.op == "reduce_max")
         if is_carried or (or_maximum and node.op in _MAXIMA):

@@ -1,59 +1,58 @@
 """Compares a program's outputs with the float model's, one sample at a time."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import torch
+from torch import Tensor
 
 from arm.base.errors import CheckError, InputError
-
-EXACT_DB = 99.0  # JSON has no infinity.
+from arm.ir.sqnr import EXACT_DB, Sqnr
+from arm.report.schema import Report
 
 
 @dataclass
 class Accuracy:
     data: str  # What the samples are: "test", "calibration", "example" or "bundled".
     samples: int = 0
-    _signal: dict[int, float] = field(default_factory=dict)
-    _noise: dict[int, float] = field(default_factory=dict)
+    _outputs: dict[tuple[str, int], Sqnr] = field(default_factory=dict)  # By method and position.
     _hits: dict[str, list[int]] = field(default_factory=dict)  # For each top-1 figure: right rows, all rows.
 
     def add(
-        self, expected: Sequence[torch.Tensor], actual: Sequence[torch.Tensor], labels: torch.Tensor | None
+        self, method: str, expected: Sequence[Tensor], actual: Sequence[Tensor], labels: Tensor | None = None
     ) -> None:
         wanted, got = ([list(tensor.shape) for tensor in outputs] for outputs in (expected, actual))
         if wanted != got:
             raise CheckError(f"The program's outputs have shapes {got}, but the model's have {wanted}.")
         self.samples += 1
-        for i, (signal, result) in enumerate(zip(map(_real, expected), map(_real, actual))):
-            same = (signal == result) | (signal.isnan() & result.isnan())
-            noise = (signal - result).masked_fill(same, 0).square().sum().item()
-            self._noise[i] = self._noise.get(i, 0) + (math.inf if math.isnan(noise) else noise)
-            self._signal[i] = self._signal.get(i, 0) + signal.nan_to_num(0, 0, 0).square().sum().item()
-        if self.data == "test":
+        for at, pair in enumerate(zip(expected, actual)):
+            self._outputs.setdefault((method, at), Sqnr()).add(*pair)
+        if self.data == "test" and expected and method == next(iter(self._outputs))[0]:
             self._classify(expected[0], actual[0], labels)
 
     @property
-    def output_sqnr_db(self) -> list[float]:
-        return [_decibels(self._signal[i], noise) for i, noise in self._noise.items()]
+    def sqnr_db(self) -> float:
+        return round(min((each.decibels for each in self._outputs.values()), default=EXACT_DB), 2)
 
     @property
-    def sqnr_db(self) -> float:
-        return min(self.output_sqnr_db)
+    def worst_output(self) -> str:
+        method, at = min(self._outputs, key=lambda key: self._outputs[key].decibels)
+        return f"output {at}" + f" of {method}" * (method != "forward")
 
-    def facts(self) -> dict[str, Any]:
+    def record(self, report: Report) -> None:
         shares = {name: right / rows for name, (right, rows) in self._hits.items()}
-        return {
-            "sqnr_db": self.sqnr_db,
-            "output_sqnr_db": self.output_sqnr_db,
-            "checked_on": self.data,
-            "checked_samples": self.samples,
-            **{name: shares.get(name) for name in ("top1_agreement", "top1_accuracy", "float_top1_accuracy")},
-        }
+        report.update(
+            {
+                "sqnr_db": self.sqnr_db,
+                "output_sqnr_db": [round(each.decibels, 2) for each in self._outputs.values()],
+                "checked_on": self.data,
+                "checked_samples": self.samples,
+                "top1_agreement": shares.get("top1_agreement"),
+                "top1_accuracy": shares.get("top1_accuracy"),
+                "float_top1_accuracy": shares.get("float_top1_accuracy"),
+            }
+        )
 
-    def _classify(self, expected: torch.Tensor, actual: torch.Tensor, labels: torch.Tensor | None) -> None:
+    def _classify(self, expected: Tensor, actual: Tensor, labels: Tensor | None) -> None:
         axis = _class_axis(expected, labels)
         if axis is None:
             return
@@ -73,7 +72,7 @@ class Accuracy:
             self._hits[name] = [right + int(match.sum()), rows + len(match)]
 
 
-def _class_axis(scores: torch.Tensor, labels: torch.Tensor | None) -> int | None:
+def _class_axis(scores: Tensor, labels: Tensor | None) -> int | None:
     """None if the first output does not look like the scores of classes, or like the classes themselves."""
     if not scores.is_floating_point():
         return -1 if labels is not None and labels.numel() == scores.numel() else None
@@ -92,14 +91,3 @@ def _class_axis(scores: torch.Tensor, labels: torch.Tensor | None) -> int | None
         f"The test data has {labels.numel()} labels for each sample, which does not fit an output of shape "
         f"{list(scores.shape)}. Give one class number for each row of scores."
     )
-
-
-def _real(tensor: torch.Tensor) -> torch.Tensor:
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
-
-
-def _decibels(signal: float, noise: float) -> float:
-    if not noise:
-        return EXACT_DB
-    ratio = signal / noise
-    return round(max(-EXACT_DB, min(10 * math.log10(ratio), EXACT_DB)), 2) if ratio > 0 else -EXACT_DB

@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from arm.report.facts import NOT_DELEGATED, Report, name_of, place_of
+from arm.base.target import TARGETS
+from arm.ir.program import NOT_DELEGATED
+from arm.report.facts import name_of, place_of
+from arm.report.schema import Advice, Layer, Named, Report
 from arm.report.summary import counted, size_text
 
 _BEST_INT8_DB = 48.0
@@ -17,47 +20,52 @@ class Change(NamedTuple):
     weight: float  # The share of the cycles, RAM or accuracy at stake. Above 1 for what spoils the whole result.
     title: str
     detail: str
-    layer: Report | None = None
+    layer: Named | None = None
 
 
-def advice(report: Report) -> list[Report]:
+def advice(report: Report) -> list[Advice]:
     changes = [*_placement(report), *_accuracy(report), *_cycles(report), *_memory(report)]
     return [
-        {"title": title, "detail": detail, **{key: layer and layer[key] for key in ("index", "source")}}
+        {
+            "title": title,
+            "detail": detail,
+            "index": layer["index"] if layer else None,
+            "source": layer["source"] if layer else None,
+        }
         for _, title, detail, layer in sorted(changes, key=lambda change: -change.weight)[:3]
     ]
 
 
-def falls(layers: list[Report]) -> list[tuple[Report, float]]:
-    """Each layer that brings the SQNR to a new low, with the low before it. The largest fall is first."""
+def falls(report: Report) -> list[tuple[Layer, float, float]]:
+    """Each layer that brings the SQNR to a new low, with the low before and after it. The largest fall is first."""
     found, lowest = [], _BEST_INT8_DB
-    for layer in layers:
+    for layer in report["layers"] or ():
         if layer["sqnr_db"] is not None and layer["sqnr_db"] < lowest:
-            found.append((layer, lowest))
+            found.append((layer, lowest, layer["sqnr_db"]))
             lowest = layer["sqnr_db"]
     # By the noise that it adds: the first layer always falls far in decibels, and seldom matters.
-    return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[0]["sqnr_db"], 0) / 10))
+    return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[2], 0) / 10))
 
 
-def accuracy_fix(report: Report, name: Callable[[Report], str] = place_of) -> str:
+def accuracy_fix(report: Report, name: Callable[[Named], str] = place_of) -> str:
     """Names the layer that loses most, and what to try."""
-    if not (found := falls(report["layers"] or [])):
+    if not (found := falls(report)):
         return ""
-    if min(layer["sqnr_db"] for layer, _ in found) > report["sqnr_db"] + _UNEXPLAINED_DB:
+    if min(after for _, _, after in found) > (report["sqnr_db"] or 0) + _UNEXPLAINED_DB:
         return "On the first samples no layer loses that much. Unless later ones are outliers, please report a bug."
-    layer, before = found[0]
-    text = f"Most is lost at {name(layer)}, which takes it from {before:.1f} to {layer['sqnr_db']:.1f} dB."
-    if report["precision"] in ("int8", "a8w4"):
+    layer, before, after = found[0]
+    text = f"Most is lost at {name(layer)}, which takes it from {before:.1f} to {after:.1f} dB."
+    if layer["precision"] in ("int8", "a8w4"):
         flag = f"--module_precision {layer['module']}=a16w8" if layer["module"] else "--precision a16w8"
         text += f" Check that the calibration data is like the real inputs, or try {flag}."
     return text
 
 
 def _placement(report: Report) -> Iterator[Change]:
-    on_cpu = [layer for layer in report["layers"] if layer["runs_on"] == "cpu"]
+    on_cpu = [layer for layer in report["layers"] or () if layer["runs_on"] == "cpu"]
     if on_cpu and all(layer["reason"] == NOT_DELEGATED for layer in on_cpu):
         yield Change(5, "Delegate the model", "Every operator runs on the CPU. Give --quantize and --delegate.")
-    elif on_cpu and report["precision"] == "float" and report["target"] not in ("vgf", "TOSA-1.0+FP"):
+    elif on_cpu and report["precision"] == "float" and not TARGETS[report["target"] or ""].floats:
         yield Change(5, "Quantize the model", f"{report['target']} speeds up integers only. Add --quantize.")
     else:
         for (op, reason), count in Counter((layer["op"], layer["reason"]) for layer in on_cpu).items():
@@ -67,7 +75,7 @@ def _placement(report: Report) -> Iterator[Change]:
 
 
 def _accuracy(report: Report) -> Iterator[Change]:
-    sqnr, found = report["sqnr_db"], falls(report["layers"])
+    sqnr, found = report["sqnr_db"], falls(report)
     if report["calibration_samples"] in (0, 1):
         detail = "The ranges come from one example, and other inputs will be clipped. Give --calibration_data."
         yield Change(1.5, "Calibrate on real data", detail)
@@ -80,16 +88,15 @@ def _accuracy(report: Report) -> Iterator[Change]:
 
 
 def _cycles(report: Report) -> Iterator[Change]:
-    costs = sorted((layer for layer in report["layers"] if layer["cycles"]), key=lambda layer: -layer["cycles"])
-    total = sum(layer["cycles"] for layer in costs)
-    for rank, layer in enumerate(costs[:3]):
-        share = layer["cycles"] / total
+    costs = [(layer["cycles"], layer) for layer in report["layers"] or () if layer["cycles"]]
+    for rank, (cycles, layer) in enumerate(sorted(costs, key=lambda cost: -cost[0])[:3]):
+        share = cycles / sum(each for each, _ in costs)
         fix = "Give it fewer channels, or a smaller input."
         if any(word in layer["op"] for word in ("permute", "cat", "slice", "pad", "added by")):
             fix = "It only moves data: keep one layout in the model, and split and join less."
         elif "linear" in layer["op"] and layer["module"]:
             fix = f"Give it fewer features, or halve its weights with --module_precision {layer['module']}=a8w4."
-        detail = f"It takes {layer['cycles']:,} cycles, {share:.0%} of the NPU's time. {fix}"
+        detail = f"It takes {cycles:,} cycles, {share:.0%} of the NPU's time. {fix}"
         yield Change(share / (1 + rank), f"Make {name_of(layer)} cheaper", detail, layer)
 
 

@@ -1,55 +1,47 @@
-"""The JSON report. docs/commands.md describes each key."""
+"""The part of the report that the program alone decides."""
 
 import os
 import re
-from typing import Any
+from typing import cast
 
-from arm.engines.host import all_nodes, delegates
-from arm.formats.needs import ETHOS_U, needs
-from arm.formats.tensors import dim_order, inputs_of, outputs_of
-from arm.frontend.arrays import dtype_name
-from arm.ir.graph import Origin, Value
-from arm.ir.program import Program
-
-Report = dict[str, Any]
-VERSION = 1
-NOT_DELEGATED = "delegation is off"
-_FILLED_LATER = (
-    *("model", "target", "pte", "precision", "calibration_samples", "delegated_ops"),
-    *("sqnr_db", "output_sqnr_db", "checked_on", "checked_samples"),
-    *("top1_agreement", "top1_accuracy", "float_top1_accuracy"),
-    *("layers", "memory", "advice", "engine", "instructions", "firmware", "steps"),
-)
+from arm.formats.needs import needs
+from arm.ir.graph import Origin, Value, dtype_name
+from arm.ir.memory import dim_order
+from arm.ir.program import NOT_DELEGATED, Method, Program
+from arm.report.schema import VERSION, MethodFacts, Named, Report, TensorFacts
 
 
 def program_facts(program: Program, pte: bytes) -> Report:
-    """All the keys, with the values that the program alone decides."""
-    parts = delegates(program)
-    calls = [node for node in all_nodes(program.graph) if node.op == "call"]
-    memory = needs(pte)
-    estimates = [part.cycles for part in parts if part.backend == ETHOS_U and part.cycles is not None]
+    """The other keys are None."""
+    report, memory = cast(Report, dict.fromkeys(("version", *Report.__annotations__))), needs(pte)
+    report.update(
+        {
+            **_method_facts(program.default),
+            "version": VERSION,
+            "methods": {name: _method_facts(method) for name, method in program.methods.items()},
+            "delegates": len(program.delegates()),
+            "ram_bytes": memory.ram_bytes,
+            "planned_bytes": memory.planned_bytes,
+            "scratch_bytes": memory.scratch_bytes,
+            "fast_scratch_bytes": memory.fast_scratch_bytes,
+            "flash_bytes": len(pte),
+            "stock_runtime_ops": memory.missing_operators,
+            "warnings": [],
+        }
+    )
+    return report
+
+
+def _method_facts(method: Method) -> MethodFacts:
+    calls = (node for node in method.graph.walk() if node.op == "call")
     return {
-        "version": VERSION,
-        **dict.fromkeys(_FILLED_LATER),
-        "delegates": len(parts),
+        "inputs": list(map(_tensor_facts, method.inputs)),
+        "outputs": list(map(_tensor_facts, method.outputs)),
+        "cycles": sum(delegate.cycles or 0 for delegate in Program.of(method.graph).delegates()) or None,
         "cpu_ops": [
-            {
-                "op": str(node.attrs["target"]),
-                "source": source_of(node.origin),
-                "reason": node.attrs.get("reason", NOT_DELEGATED),
-            }
-            for node in calls
+            {"op": str(n.attrs.target), "source": source_of(n.origin), "reason": n.reason or NOT_DELEGATED}
+            for n in calls
         ],
-        "cycles": sum(estimates) if estimates else None,
-        "ram_bytes": memory.arena_bytes + memory.fast_scratch_bytes,
-        "planned_bytes": memory.planned_bytes,
-        "scratch_bytes": memory.scratch_bytes,
-        "fast_scratch_bytes": memory.fast_scratch_bytes,
-        "flash_bytes": len(pte),
-        "inputs": [_tensor_facts(value) for value in inputs_of(program)],
-        "outputs": [_tensor_facts(value) for value in outputs_of(program)],
-        "stock_runtime_ops": memory.missing_operators,
-        "warnings": [],
     }
 
 
@@ -59,18 +51,18 @@ def source_of(origin: Origin) -> str | None:
     return source.removeprefix(os.path.join(os.getcwd(), "")) or None
 
 
-def place_of(layer: Report) -> str:
+def place_of(layer: Named) -> str:
     """How a sentence names a layer."""
     details = ", ".join(filter(None, (layer["module"] and layer["op"], layer["source"])))
     return f"{name_of(layer)} ({details})" if details else layer["op"]
 
 
-def name_of(layer: Report) -> str:
+def name_of(layer: Named) -> str:
     name = layer["module"] or layer["op"]
     return f"layer {name}" if name[0].isdecimal() else name
 
 
-def _tensor_facts(value: Value) -> Report:
+def _tensor_facts(value: Value) -> TensorFacts:
     return {
         "shape": list(value.shape),
         "dtype": dtype_name(value.dtype),

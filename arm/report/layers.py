@@ -1,70 +1,74 @@
 """The report's rows for each layer: where it runs, what it costs and what is in RAM meanwhile."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
-from arm.engines.host import all_nodes, delegates
-from arm.formats.needs import ETHOS_U
-from arm.frontend.arrays import dtype_name
-from arm.ir.graph import INT4, Graph, Node, Origin, Value
-from arm.ir.program import Program
-from arm.report.facts import NOT_DELEGATED, Report, source_of
+from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
+from arm.ir.program import Placement, Program
+from arm.report.facts import source_of
+from arm.report.schema import Layer, Memory, Named
 
 _LISTED_TENSORS = 12
 _Moment = tuple[Origin, int, list[Value]]  # What is running, the bytes in use, and the tensors that are alive.
 
 
-def layer_facts(program: Program, delegated: Sequence[Origin], errors: Sequence[tuple[Origin, float]]) -> list[Report]:
-    reasons = {n.origin: n.attrs.get("reason", NOT_DELEGATED) for n in all_nodes(program.graph) if n.op == "call"}
+def layer_facts(program: Program, placements: Mapping[Origin, Placement]) -> list[Layer]:
+    """Their `sqnr_db` takes further runs of the model, and is left out."""
+    reasons = {node.origin: node.reason for node in program.union().walk() if node.op == "call"}
     cycles: Counter[Origin] = Counter()
-    for delegate in delegates(program):
-        for cost in delegate.layers if delegate.backend == ETHOS_U else ():
-            cycles[cost.origin if cost.origin.index >= 0 else Origin()] += cost.cycles
-    graphs = (program.graph, *(delegate.graph for delegate in delegates(program) if delegate.graph))
+    for cost in (cost for delegate in program.delegates() for cost in delegate.layers if cost.cycles):
+        cycles[cost.origin if cost.origin.index >= 0 else Origin()] += cost.cycles
+    graphs = (program.union(), *(delegate.graph for delegate in program.delegates() if delegate.graph))
     readers = {v: node.origin for graph in graphs for node in graph.nodes for v in node.inputs if v.data is not None}
     weights: Counter[Origin] = Counter()
     for constant, origin in readers.items():
         weights[origin] += constant.nbytes // (2 if constant.dtype == INT4 else 1)
-    sqnr = {origin: round(max(-99.0, min(float(value), 99.0)), 2) for origin, value in errors}
-    origins = sorted(dict.fromkeys([*delegated, *reasons, *cycles, *sqnr]), key=lambda o: (o.index < 0, o.index))
-    return [
-        _named(origin)
-        | {
-            "runs_on": "cpu" if origin in reasons else "delegate",
-            "reason": reasons.get(origin),
-            "cycles": cycles.get(origin),
-            "weight_bytes": weights[origin],
-            "sqnr_db": sqnr.get(origin),
-        }
-        for origin in origins
-    ]
+    known = {origin: each for origin, each in placements.items() if origin.index >= 0 or origin in reasons}
+    rows: list[Layer] = []
+    for origin in sorted(dict.fromkeys([*known, *reasons, *cycles]), key=lambda o: (o.index < 0, o.index)):
+        placed = known.get(origin)
+        rows.append(
+            {
+                **_named(origin),
+                "method": placed.method if placed else None,
+                "runs_on": "cpu" if origin in reasons else "delegate",
+                "backend": placed.backend if placed else "cpu" if origin in reasons else "ethos-u",
+                "precision": placed.precision if placed else None,
+                "reason": reasons.get(origin),
+                "cycles": cycles.get(origin),
+                "weight_bytes": weights[origin],
+                "sqnr_db": None,
+            }
+        )
+    return rows
 
 
-def memory_facts(program: Program) -> Report | None:
-    moments = list(_moments(program.graph))
+def memory_facts(program: Program) -> Memory | None:
+    moments = [moment for method in program.methods.values() for moment in _moments(method.graph)]
     if not moments:
         return None
     peak = max(range(len(moments)), key=lambda i: moments[i][1])
     tensors = sorted(moments[peak][2], key=lambda value: -value.nbytes)[:_LISTED_TENSORS]
     return {
-        "timeline": [_named(origin) | {"bytes": size} for origin, size, _ in moments],
+        "timeline": [{**_named(origin), "bytes": size} for origin, size, _ in moments],
         "peak": peak,
         "peak_tensors": [
-            _named(_origin(value.node) if value.node else Origin("input"))
-            | {"shape": list(value.shape), "dtype": dtype_name(value.dtype), "bytes": value.nbytes}
-            for value in tensors
+            {**_named(_origin(v.node)), "shape": list(v.shape), "dtype": dtype_name(v.dtype), "bytes": v.nbytes}
+            for v in tensors
         ],
     }
 
 
-def _named(origin: Origin) -> Report:
+def _named(origin: Origin) -> Named:
     index = origin.index if origin.index >= 0 else None
     op = origin.op or "added by the compiler"
     return {"index": index, "op": op, "module": origin.module or None, "source": source_of(origin)}
 
 
-def _origin(node: Node) -> Origin:
+def _origin(node: Node | None) -> Origin:
+    if node is None:
+        return Origin("input")
     return Origin(node.op) if node.op in ("quantize", "dequantize", "delegate") else node.origin
 
 
@@ -73,7 +77,7 @@ def _moments(graph: Graph) -> Iterator[_Moment]:
     steps = list(_alive(graph, [[node] for node in graph.nodes]))
     outside = max((values for _, values in steps), key=_bytes, default=[])
     for (node,), alive in steps:
-        delegate = node.attrs.get("delegate")
+        delegate = node.attrs.delegate if node.op == "delegate" else None
         if not delegate or not delegate.graph or not delegate.graph.nodes:
             yield _origin(node), _bytes(alive), alive
             continue

@@ -1,19 +1,24 @@
-"""The HTML report: one file with no scripts, which loads nothing."""
+"""The report as a file. The HTML one has no scripts, and loads nothing."""
 
+import json
 import linecache
 from itertools import groupby
 from pathlib import Path
 
-import jinja2
-
 from arm.report.advice import falls
-from arm.report.facts import Report
+from arm.report.schema import Report
 from arm.report.summary import counted, size_text, summary_rows, tensor_text
 
 _SHOWN_COLUMNS = 80
 
 
-def page(report: Report) -> str:
+def render_report(report: Report, path: Path) -> str:
+    return json.dumps(report, indent=2, allow_nan=False) + "\n" if path.suffix.lower() == ".json" else _page(report)
+
+
+def _page(report: Report) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -32,7 +37,7 @@ def page(report: Report) -> str:
         rows=dict(summary_rows(report)),
         layers=layers,
         stretches=[(place, len(list(run))) for place, run in groupby(layer["runs_on"] for layer in layers)],
-        falls=falls(layers),
+        falls=falls(report),
     )
 
 

@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from arm.report.facts import NOT_DELEGATED, Report
+from arm.ir.program import NOT_DELEGATED
+from arm.report.schema import CpuOp, Layer, Report, TensorFacts
 
 _LISTED_OPERATORS = 8
-_PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "TOSA": "TOSA"}
+_PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "tosa": "TOSA"}
 
 
 def summary(report: Report, listed: int | None = _LISTED_OPERATORS) -> str:
@@ -13,20 +14,31 @@ def summary(report: Report, listed: int | None = _LISTED_OPERATORS) -> str:
 
 
 def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, str]]:
-    target = report["target"] or ""
-    rows = [("File", report["pte"]), ("Target", target), ("Operators", _operators(report)), *_cpu_rows(report, listed)]
-    if target.startswith("cortex-m") and report["delegates"]:
+    rows = [
+        ("File", report["pte"]),
+        ("Target", report["target"]),
+        ("Operators", _operators(report)),
+        *_cpu_rows(report, listed),
+    ]
+    precisions = Counter(layer["precision"] for layer in _delegated(report))
+    rows.append(("Precision", ", ".join(f"{count:,} in {name}" for name, count in precisions.most_common())))
+    if any(layer["backend"] == "cortex-m" for layer in report["layers"] or ()):
         rows.append(("Runtime", "needs arm-aot's runtime, or its adapter for the stock one"))
-    for side in ("input", "output"):
-        for i, tensor in enumerate(report[f"{side}s"]):
-            if tensor["scale"] is not None or tensor["dim_order"] != sorted(tensor["dim_order"]):
-                rows.append((f"{side.title()} {i}", tensor_text(tensor)))
+    cycles = []
+    for name, method in report["methods"].items():
+        of = f" in {name}" * (len(report["methods"]) > 1)
+        cycles += [f"{method['cycles']:,}{of}"] if method["cycles"] else []
+        for side, tensors in (("Input", method["inputs"]), ("Output", method["outputs"])):
+            for i, tensor in enumerate(tensors):
+                if tensor["scale"] is not None or tensor["dim_order"] != sorted(tensor["dim_order"]):
+                    rows.append((f"{side} {i}", tensor_text(tensor) + of))
     rows += [
         ("Engine", report["engine"]),
         ("Accuracy", _accuracy(report)),
         ("Top-1", _top1(report)),
-        ("Cycles", report["cycles"] and f"{report['cycles']:,} on the NPU, by Vela's estimate"),
-        ("Instructions", report["instructions"] and f"{report['instructions']:,} in one inference"),
+        ("Delegates", _checks(report)),
+        ("Cycles", f"{' and '.join(cycles)} on the NPU, by Vela's estimate" if cycles else None),
+        ("Instructions", f"{report['instructions']:,} in one inference" if report["instructions"] else None),
         ("RAM", size_text(report["ram_bytes"])),
         ("Flash", size_text(report["flash_bytes"])),
         ("Firmware", report["firmware"]),
@@ -44,7 +56,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def tensor_text(tensor: Report) -> str:
+def tensor_text(tensor: TensorFacts) -> str:
     text = f"{tensor['dtype']}{tensor['shape']}"
     if tensor["dim_order"] != sorted(tensor["dim_order"]):
         text += f", dim order {tensor['dim_order']}"
@@ -54,17 +66,33 @@ def tensor_text(tensor: Report) -> str:
 
 
 def _operators(report: Report) -> str:
-    on_cpu, parts = f"{len(report['cpu_ops']):,} on the CPU", counted(report["delegates"], "delegate")
+    on_cpu, parts = f"{len(_cpu_ops(report)):,} on the CPU", counted(report["delegates"], "delegate")
     if not report["delegates"]:
         return on_cpu
-    if report["delegated_ops"] is None:
-        return f"{parts}, {on_cpu}"
-    place = next(place for prefix, place in _PLACES.items() if report["target"].startswith(prefix))
-    return f"{report['delegated_ops']:,} on {place} in {parts}, {on_cpu}"
+    counts = Counter(layer["backend"] for layer in _delegated(report))
+    places = " and ".join(f"{counts[backend]:,} on {place}" for backend, place in _PLACES.items() if backend in counts)
+    return f"{places}{' in ' * bool(places)}{parts}, {on_cpu}"
+
+
+def _cpu_ops(report: Report) -> list[CpuOp]:
+    return [op for method in report["methods"].values() for op in method["cpu_ops"]]
+
+
+def _delegated(report: Report) -> list[Layer]:
+    return [layer for layer in report["layers"] or () if layer["runs_on"] == "delegate" and layer["index"] is not None]
+
+
+def _checks(report: Report) -> str:
+    checks = Counter(check["reason"] for check in report["delegate_checks"] or ())
+    texts = (
+        f"{count} {f'not simulated: {reason}' if reason else 'run on the simulator'}"
+        for reason, count in checks.items()
+    )
+    return "; ".join(texts)
 
 
 def _cpu_rows(report: Report, listed: int | None) -> list[tuple[str, str]]:
-    kinds = Counter((op["op"], op["source"], op["reason"]) for op in report["cpu_ops"])
+    kinds = Counter((op["op"], op["source"], op["reason"]) for op in _cpu_ops(report))
     lines = [
         f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}"
         for (op, source, reason), count in kinds.items()
@@ -81,7 +109,7 @@ def _accuracy(report: Report) -> str:
     figure = f"{report['sqnr_db']:.1f} dB SQNR"
     if report["checked_on"] == "bundled":
         return f"{figure} against the bundled outputs"
-    samples = counted(report["checked_samples"], f"{report['checked_on']} sample")
+    samples = counted(report["checked_samples"] or 0, f"{report['checked_on']} sample")
     if report["checked_on"] == "example":
         samples = "the example input" + ", which is also the calibration sample" * (report["calibration_samples"] == 0)
     return f"{figure} against the float model, on {samples}"

@@ -16,6 +16,16 @@ _LARGEST_FAST_SCRATCH = 16 << 20
 _LARGEST_REGION = 1 << 30
 
 
+def refusal(payload: bytes) -> str | None:
+    """Why no simulator here models the NPU that an `EthosUBackend` delegate is for."""
+    commands = unpack(payload).commands
+    try:
+        read_driver_payload(commands)
+    except InputError:
+        return "the simulator has no Ethos-U85"
+    return None
+
+
 def run_driver_payload(
     cmd_data: bytes, regions: Sequence[Buffer | None], unwritten: Mapping[int, Iterable[tuple[int, int]]] | None = None
 ) -> None:

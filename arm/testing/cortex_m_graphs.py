@@ -67,9 +67,6 @@ class RandomSketch(Sketch):
         if op == "depthwise_conv2d":
             shape = (*kernel, x.shape[-1], self.pick((1, 1, 1, 2)))
             channels, depth = shape[2] * shape[3], math.prod(kernel)
-        if op == "transpose_conv2d":
-            pad = [self.between(-((kernel[i // 2] - 1) // 2), 2) for i in range(4)]
-            attrs = {"out_pad": tuple(pad), "stride": attrs["stride"]}
         wide = int32 if x.dtype == int8 else INT48
         # Small weights need a scale near 1, and so a shift to the left in the kernels.
         limit = self.pick((127, 127, 127, 7, 1))
@@ -127,14 +124,6 @@ def convolutions(s: RandomSketch) -> None:
     x = s.image(s.pick((int8, int8, int8, int8, int16)))
     for _ in range(3):
         x = s.convolved(s.pick(("conv2d", "depthwise_conv2d")), s.cropped(x))
-
-
-def transposed_convolutions(s: RandomSketch) -> None:
-    s.convolved("transpose_conv2d", s.convolved("conv2d", s.image(s.pick((int8, int8, int16)))))
-
-
-def volumes(s: RandomSketch) -> None:
-    s.convolved("conv3d", s.input((s.between(1, 2), 4, 3, 5, s.between(1, 4)), s.pick((int8, int8, int16))))
 
 
 def pools(s: RandomSketch) -> None:
@@ -234,8 +223,6 @@ def expressions(s: RandomSketch) -> None:
 
 FAMILIES: dict[Callable[[RandomSketch], None], int] = {
     convolutions: 90,
-    transposed_convolutions: 16,
-    volumes: 8,
     pools: 40,
     residuals: 20,
     products: 24,

@@ -10,17 +10,15 @@ import torch
 
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.dispatch import compile_partition
-from arm.engines.executor import Executor
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.pte_writer import write_pte
-from arm.formats.tensors import inputs_of
-from arm.ir import builtin
+from arm.ir.attributes import Limits
 from arm.ir.graph import INT48, Graph, Node, Quant, Value
-from arm.ir.program import Program
+from arm.ir.interpreter import Executor
+from arm.ir.program import DelegateCall, Program
 from arm.testing import method_files
-from arm.testing.programs import aten, call, graph_of
-from arm.testing.sketch import Sketch, random_tensor
+from arm.testing.programs import aten, call, graph_of, stateful
+from arm.testing.sketch import Sketch, compile_graph, random_tensor
 
 TESTDATA = Path(__file__).parent / "testdata"
 QUANT = Quant(0.015625, -3)
@@ -35,26 +33,28 @@ def written(program: Program, target: str = "ethos-u55-128") -> bytes:
     return write_pte(program, options(target)).data
 
 
-def quantize(real: Value, dtype: torch.dtype = torch.int8, quant: Quant = QUANT, **limits: int) -> Value:
-    return Node("quantize", (real,), (replace(real, dtype=dtype, quant=quant),), limits).output
+def quantize(
+    x: Value, dtype: torch.dtype = torch.int8, quant: Quant = QUANT, limits: tuple[int, int] | None = None
+) -> Value:
+    return Node("quantize", (x,), (replace(x, dtype=dtype, quant=quant),), Limits(limits)).output
 
 
 def dequantize(integers: Value) -> Value:
-    return Node("dequantize", (integers,), (replace(integers, dtype=torch.float32, quant=None),)).output
+    return Node("dequantize", (integers,), (replace(integers, dtype=torch.float32, quant=None),), Limits()).output
 
 
 def cast(value: Value, dtype: torch.dtype, dim_order: tuple[int, ...] | None = None) -> Value:
     result = call(aten._to_copy.default, value, dim_order=dim_order)
     result.dtype = dtype
     assert result.node
-    result.node.attrs["kwargs"] = {"dtype": dtype}
+    result.node.attrs = replace(result.node.attrs, kwargs={"dtype": dtype})
     return result
 
 
 def delegate(graph: Graph, inputs: Sequence[Value], target: str, direct_drive: bool = False) -> tuple[Value, ...]:
-    compiled = compile_partition(graph, options(target, direct_drive), "test")
+    compiled = compile_graph(graph, options(target, direct_drive))
     outputs = tuple(Value(value.shape, value.dtype, QUANT) for value in graph.outputs)
-    return Node("delegate", tuple(inputs), outputs, {"delegate": compiled}).outputs
+    return Node("delegate", tuple(inputs), outputs, DelegateCall(compiled)).outputs
 
 
 @cache
@@ -69,23 +69,19 @@ def chain(*targets: str, direct_drive: bool = False) -> Program:
         outputs = features, sketch.op("clamp", z, min=-90, max=70), sketch.conv(y, 3, kernel=1)
         values = delegate(sketch.graph(*outputs), values, target, direct_drive and target.startswith("ethos"))
     graph = graph_of([real, second, state], [dequantize(values[0]), values[1], values[2]])
-    return Program(graph, [random_tensor(state.shape, torch.int8)])
+    return stateful(graph, [random_tensor(state.shape, torch.int8)])
 
 
 @cache
 def edges() -> Program:
-    """Every kind of CPU operator, a branch, a state, and outputs that are an input and a constant."""
+    """Every kind of CPU operator, a state, and outputs that are an input and a constant."""
     image, flag = Value((1, 3, 2, 5), torch.float32, dim_order=CHANNELS_LAST), Value((1,), torch.bool)
     tokens, state = Value((2, 3), torch.int64), Value((2, 3), torch.int32)
     table = Value.constant(torch.arange(-20, 20, dtype=torch.float32).reshape(8, 5))
-    branches = {}
-    for index, name in enumerate(("then_graph", "else_graph")):
-        operands = [Value(tokens.shape, torch.int64), Value(state.shape, torch.int32)]
-        branches[name] = graph_of(operands, [call(aten.embedding.default, table, operands[index])])
-    rows = Node("cond", (flag, tokens, state), (Value((2, 3, 5), torch.float32),), branches).output
-    outputs = [rows, cast(dequantize(quantize(image)), torch.float32), quantize(image, torch.int16), flag, table]
+    rows = [call(aten.embedding.default, table, indices) for indices in (tokens, state)]
+    outputs = [*rows, cast(dequantize(quantize(image)), torch.float32), quantize(image, torch.int16), flag, table]
     graph = graph_of([image, flag, tokens, state], [*outputs, cast(tokens, torch.int32)])
-    return Program(graph, [torch.tensor([[7, 0, 1], [2, 2, 5]], dtype=torch.int32)])
+    return stateful(graph, [torch.tensor([[7, 0, 1], [2, 2, 5]], dtype=torch.int32)])
 
 
 def roundings() -> tuple[Program, list[torch.Tensor]]:
@@ -96,8 +92,8 @@ def roundings() -> tuple[Program, list[torch.Tensor]]:
     real, odd = Value(tuple(given.shape), torch.float32), Quant(float(torch.tensor(0.0371)), 11)
     types = (torch.int8, torch.uint8, torch.int16, torch.int32)
     integers = [quantize(real, dtype, quant) for dtype in types for quant in (replace(QUANT, zero_point=3), odd)]
-    integers.append(quantize(real, min=-127, max=100))
-    return Program(graph_of([real], [*integers, *map(dequantize, integers)])), [given]
+    integers.append(quantize(real, limits=(-127, 100)))
+    return Program.of(graph_of([real], [*integers, *map(dequantize, integers)])), [given]
 
 
 def calls_for(program: Program, count: int = 3) -> list[list[torch.Tensor]]:
@@ -108,18 +104,18 @@ def calls_for(program: Program, count: int = 3) -> list[list[torch.Tensor]]:
             return torch.full(value.shape, index % 2 == 1)
         return random_tensor(value.shape, value.dtype, *((0, 7) if value.dtype == torch.int64 else ()))
 
-    return [[sample(value, index) for value in inputs_of(program)] for index in range(count)]
+    return [[sample(value, index) for value in program.default.inputs] for index in range(count)]
 
 
 def expected(program: Program, calls: Sequence[Sequence[torch.Tensor]]) -> list[list[torch.Tensor]]:
     """By the built-in TOSA operators and PyTorch, which share no code with the runtime."""
-    executor = Executor(program, lambda delegate, inputs, _: builtin.run(delegate.graph, inputs))  # type: ignore[arg-type]
+    executor = Executor(program)
     return [executor.run(inputs) for inputs in calls]
 
 
 def bundled(program: Program) -> bytes:
     calls = calls_for(program)
-    return write_bundle(written(program), map(Case, calls, expected(program, calls)))
+    return write_bundle(written(program), {"forward": map(Case, calls, expected(program, calls))})
 
 
 def single_layers() -> Iterator[tuple[str, Graph]]:
@@ -176,7 +172,9 @@ def write_seeds(folder: Path) -> list[Path]:
     for name, graph in single_layers():
         for core in ("cortex-m55", "cortex-m4") if name in ("conv", "depthwise", "add") else ("cortex-m55",):
             inputs = [Value(value.shape, value.dtype) for value in graph.inputs]
-            seeds[f"{name}_{core}.pte"] = written(Program(graph_of(inputs, list(delegate(graph, inputs, core)))), core)
+            seeds[f"{name}_{core}.pte"] = written(
+                Program.of(graph_of(inputs, list(delegate(graph, inputs, core)))), core
+            )
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in seeds.items():
         (folder / name).write_bytes(data)

@@ -4,8 +4,13 @@ from typing import Any
 
 import torch
 
+from arm.base.options import Options
+from arm.compiler.registry import backend_for
 from arm.ir.graph import INT4, INT48, Graph, Node, Origin, Shape, Value
-from arm.ir.operators import OPERATORS, check
+from arm.ir.operators import OPERATORS
+from arm.ir.passes import PassRunner
+from arm.ir.program import Delegate
+from arm.ir.verifier import check_tosa
 
 
 def random_tensor(
@@ -27,6 +32,15 @@ def assert_same(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> Non
     for got, wanted in zip(actual, expected, strict=True):
         error = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}.get(wanted.dtype, 0)
         torch.testing.assert_close(got, wanted, rtol=error, atol=error)
+
+
+def compile_graph(graph: Graph, options: Options, room: int | None = None) -> Delegate:
+    """By the target's backend, without its `legalize`."""
+    return backend_for(options).compile(graph, PassRunner(), room)
+
+
+def estimate(graph: Graph, options: Options) -> Delegate:
+    return backend_for(options).estimate(graph)
 
 
 class Sketch:
@@ -52,11 +66,12 @@ class Sketch:
         """The result has the type of the first input unless told otherwise. Only reshape and slice need a shape."""
         outputs = [Value(shape or (), dtype or inputs[0].dtype) for _ in range(2 if op.endswith("fft2d") else 1)]
         index = len(self.nodes)
-        node = Node(op, inputs, tuple(outputs), attrs, Origin(op, f"sketch.py:{index}", index=index))
-        probe = Node(op, inputs, (Value(shape or (), outputs[0].dtype),), attrs)
+        typed = OPERATORS[op].attributes(**attrs)
+        node = Node(op, inputs, tuple(outputs), typed, Origin(op, f"sketch.py:{index}", index=index))
+        probe = node.over(*inputs)
         for value in outputs:
             value.shape = tuple(OPERATORS[op].shape(probe, *(x.shape for x in inputs)))
-        check(node)
+        check_tosa(node)
         self.nodes.append(node)
         return outputs[0]
 

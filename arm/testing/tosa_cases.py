@@ -1,6 +1,7 @@
 """Test cases for every form of every TOSA operator, for whatever runs them."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from arm.testing.sketch import Sketch, random_tensor
 
 Setup = tuple[list[Shape], dict[str, Any]]
 DTYPES = {name: dtype for dtype, name in spec.TYPE_NAMES.items()}
+TOSA_OPERATORS = [name for name, operator in spec.OPERATORS.items() if operator.types]
 X, IMAGE = (2, 3, 5), (2, 7, 9, 3)
 WINDOW = {"pad": (1, 1, 0, 2), "stride": (2, 1), "dilation": (1, 2)}
 POOL = {"kernel": (3, 4), "pad": (1, 1, 2, 1), "stride": (2, 1)}
@@ -84,9 +86,11 @@ def every_form(op: str, wanted: Callable[[str], bool] = bool) -> tuple[Graph, li
     for form in filter(wanted, operator.types):
         *taken, made = [DTYPES[name] for name in form.split()]
         taken = taken[: -1 if op.endswith("fft2d") else None] * (3 if op == "concat" else 1)
-        ends = {"input_zp?": taken[0], "a_zp?": taken[0], "b_zp?": taken[0], "output_zp?": made}
+        ends = {"input_zp": taken[0], "a_zp": taken[0], "b_zp": taken[0], "output_zp": made}
         zero_points: dict[str, Any] = {
-            name[:-1]: 7 - 4 * len(name) for name in operator.attributes.split() if ends.get(name) == int8
+            each.name: 3 - 4 * len(each.name)
+            for each in fields(operator.attributes)
+            if ends.get(each.name) == int8 and (op, each.name[-3:]) != ("max_pool2d", "_zp")
         }
         for shapes, attrs in setups(op, taken, made):
             operands = [

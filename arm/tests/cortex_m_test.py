@@ -20,8 +20,8 @@ from arm.compiler.backends.cortex_m.selection import select_kernels
 from arm.engines import reference
 from arm.engines.firmware import RUNTIME
 from arm.formats.cortex_m_payload import Isa, describe, sealed
-from arm.ir import builtin
 from arm.ir.graph import Graph, Node, Value
+from arm.ir.interpreter import run_tosa
 from arm.ir.operators import OPERATORS
 from arm.testing.cortex_m_graphs import FAMILIES, RandomSketch
 from arm.testing.cortex_m_runner import HOST, Call, build_runner, bytes_of, run_all
@@ -103,7 +103,8 @@ def repeated_squares(s):
 @cache
 def cases():
     """By name, a graph and its inputs."""
-    found = {op: every_form(op, is_integer) for op in OPERATORS if any(map(is_integer, OPERATORS[op].types))}
+    emitted = (op for op in OPERATORS if op not in ("conv3d", "transpose_conv2d"))  # No rule emits those two.
+    found = {op: every_form(op, is_integer) for op in emitted if any(map(is_integer, OPERATORS[op].types))}
     for build in (unusual_outputs, unsigned, saturated_sums, large_pools, many_operands, many_axes, repeated_squares):
         found[build.__name__] = sketched(build)
     for family, count in FAMILIES.items():
@@ -115,7 +116,7 @@ def cases():
 
 @cache
 def expected():
-    return {name: [bytes_of(tensor) for tensor in builtin.run(*case)] for name, case in cases().items()}
+    return {name: [bytes_of(tensor) for tensor in run_tosa(*case)] for name, case in cases().items()}
 
 
 def call_of(graph, sample, core=M55):
@@ -291,7 +292,7 @@ def test_a_payload_of_format_1_still_runs(runner):
     graph, sample = sketched(residual_block)
     payload = (Path(__file__).parents[1] / "testing/testdata/format_1.payload").read_bytes()
     assert describe(payload).core == M4
-    assert run_all(runner(M4), [Call(payload, graph, sample)]) == [(OK, [bytes_of(builtin.run(graph, sample)[0])])]
+    assert run_all(runner(M4), [Call(payload, graph, sample)]) == [(OK, [bytes_of(run_tosa(graph, sample)[0])])]
 
 
 def test_describe_refuses_a_damaged_payload():

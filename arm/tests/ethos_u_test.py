@@ -10,20 +10,19 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from torch import int8, int16, int32
+from torch import int8, int32
 
 from arm.base.errors import InputError, Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.base.vela_config import load_config
-from arm.compiler.backends.ethos_u import backend as ethos_u
-from arm.compiler.backends.ethos_u import vela
-from arm.compiler.dispatch import compile_partition
+from arm.compiler.dumps import dumping
+from arm.compiler.registry import backend_for
 from arm.formats.ethos_u_payload import pack, unpack
-from arm.formats.tosa_file import deserialize, serialize
-from arm.ir import builtin
+from arm.formats.tosa_file import deserialize
+from arm.ir.interpreter import run_tosa
 from arm.simulator.run import run_payload
-from arm.testing.sketch import Sketch, assert_same
+from arm.testing.sketch import Sketch, assert_same, compile_graph, estimate
 
 U55, U65, U85 = (Options(TARGETS[name]) for name in ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256"))
 IMAGE = (1, 8, 8, 4)
@@ -57,12 +56,18 @@ def without_weights():
     return sketch.graph()
 
 
+def dumped(graph, options):
+    with dumping(options) as (_, delegates):
+        delegates.append(compile_graph(graph, options))
+    return delegates[0]
+
+
 def assert_simulates(sketch, graph, options=U55):
-    delegate = compile_partition(graph, options, "model")
+    delegate = compile_graph(graph, options)
     outputs = run_payload(delegate.payload, [tensor.numpy().tobytes() for tensor in sketch.sample])
     pairs = zip(outputs, graph.outputs, strict=True)
     actual = [torch.frombuffer(bytearray(raw), dtype=value.dtype).view(value.shape) for raw, value in pairs]
-    assert_same(actual, builtin.run(graph, sketch.sample))
+    assert_same(actual, run_tosa(graph, sketch.sample))
 
 
 @pytest.mark.parametrize(
@@ -78,12 +83,12 @@ def assert_simulates(sketch, graph, options=U55):
 )
 @pytest.mark.parametrize("build", [network, without_weights])
 def test_the_command_of_vela_gives_the_same_bytes_and_cycles(build, options, flags, tmp_path):
-    delegate = compile_partition(build(), replace(options, intermediates=tmp_path), "model")
+    delegate = dumped(build(), replace(options, intermediates=tmp_path))
     command = [sys.executable, "-m", "ethosu.vela", "--config=Arm/vela.ini", "--output-format=raw", *flags.split()]
-    command += [f"--accelerator-config={options.target.name}", f"--output-dir={tmp_path}", tmp_path / "model.tosa"]
+    command += [f"--accelerator-config={options.target.name}", f"--output-dir={tmp_path}", tmp_path / "delegate_0.tosa"]
     subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
     payload = unpack(delegate.payload)
-    with np.load(tmp_path / "model_vela.npz") as raw, next(tmp_path.glob("*summary*.csv")).open() as summary:
+    with np.load(tmp_path / "delegate_0_vela.npz") as raw, next(tmp_path.glob("*summary*.csv")).open() as summary:
         assert (payload.commands, payload.weights) == (raw["cmd_data"].tobytes(), raw["weight_data"].tobytes())
         assert payload.scratch_bytes == delegate.scratch_bytes == raw["scratch_size"]
         assert delegate.fast_scratch_bytes == raw["scratch_fast_size"]
@@ -91,7 +96,7 @@ def test_the_command_of_vela_gives_the_same_bytes_and_cycles(build, options, fla
             assert (port.offset, port.region) == (raw[f"{side}_offset"][0], raw[f"{side}_region"][0])
         assert delegate.cycles == float(next(csv.DictReader(summary))["cycles_total"])
     assert delegate.compile_specs.get("fast_scratch_bytes", bytes(4)) == struct.pack("<I", delegate.fast_scratch_bytes)
-    assert ethos_u.estimate(build(), options).payload == delegate.payload
+    assert estimate(build(), options).payload == delegate.payload
 
 
 @pytest.mark.parametrize("direct_drive", [False, True])
@@ -103,15 +108,9 @@ def test_arguments_keep_their_order_even_if_unused_or_repeated(direct_drive):
     assert_simulates(sketch, graph, replace(U55, direct_drive=direct_drive))
 
 
-def test_an_output_between_two_transposes_is_kept():
-    sketch = Sketch()
-    first = sketch.op("transpose", sketch.input((4, 8, 16)), perms=(1, 0, 2))
-    assert_simulates(sketch, sketch.graph(first, sketch.op("transpose", first, perms=(0, 2, 1))))
-
-
 @pytest.mark.parametrize("options", [U55, U85])
 def test_each_layer_has_its_source_line_and_its_share(options):
-    delegate = ethos_u.estimate(network(), options)
+    delegate = estimate(network(), options)
     assert [(layer.op, layer.origin.source) for layer in delegate.layers] == [
         ("Conv2D", f"sketch.py:{i}") for i in (0, 2, 4)
     ]
@@ -121,7 +120,7 @@ def test_each_layer_has_its_source_line_and_its_share(options):
 
 def test_a_ram_limit_trades_cycles_for_scratch():
     graph = network((1, 64, 64, 4))
-    free, roomy, tight, hopeless = (compile_partition(graph, U55, "model", size) for size in (None, 1 << 20, 80000, 0))
+    free, roomy, tight, hopeless = (compile_graph(graph, U55, size) for size in (None, 1 << 20, 80000, 0))
     assert roomy.payload == free.payload
     assert 0 < hopeless.scratch_bytes <= tight.scratch_bytes <= 80000 < free.scratch_bytes
 
@@ -130,67 +129,8 @@ def test_a_refusal_has_the_reason_and_leaves_no_trace(tmp_path, capfd):
     sketch = Sketch()
     sketch.op("intdiv", sketch.input((4,), int32), sketch.input((4,), int32))
     with pytest.raises(Unsupported, match=r"Div.* could not run on NPU"):
-        compile_partition(sketch.graph(), replace(U55, intermediates=tmp_path), "model")
+        compile_graph(sketch.graph(), replace(U55, intermediates=tmp_path))
     assert (list(tmp_path.iterdir()), capfd.readouterr()) == ([], ("", ""))
-
-
-def scaled(sketch, x, dtype, scale, **attrs):
-    return sketch.op("rescale", x, dtype=dtype, multiplier=(int(scale * 4096),), shift=(12,), **attrs)
-
-
-def add_of_whole_scales(sketch, x):
-    a, b = scaled(sketch, x, int32, 3), scaled(sketch, sketch.input(IMAGE), int32, 7)
-    sketch.rescale(sketch.op("add", a, b), int8, 3)
-
-
-def zeros_around_a_zero_point(sketch, x):
-    padded = sketch.op("pad", x, padding=((0, 0), (1, 1), (1, 1), (0, 0)))
-    window = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1), "input_zp": 99}
-    sketch.op("conv2d", padded, sketch.constant((2, 3, 3, 4)), sketch.constant((2,), int32), dtype=int32, **window)
-
-
-def scaled_maximum(sketch, x):
-    largest = sketch.op("max_pool2d", x, kernel=(2, 2), stride=(2, 2), pad=(0, 0, 0, 0))
-    scaled(sketch, sketch.op("reshape", largest, shape=(64,)), int8, 0.5)
-
-
-def saturation_between_rescales(sketch, x):
-    scaled(sketch, scaled(sketch, sketch.op("mul", x, x, dtype=int32), int8, 1), int16, 3)
-
-
-def reshaped_minimum(sketch, x):
-    sketch.op("reshape", sketch.op("reduce_min", sketch.op("reshape", x, shape=(16, 16)), axis=1), shape=(4, 4))
-
-
-def transposes_that_cancel(sketch, x):
-    turned = sketch.op("transpose", sketch.op("reshape", sketch.conv(x, 16), shape=(4, 16, 16)), perms=(1, 0, 2))
-    sketch.op("transpose", turned, perms=(1, 0, 2))
-
-
-def widened_convolution(sketch, x):
-    sketch.conv(scaled(sketch, x, int16, 1), 4)
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        add_of_whole_scales,
-        zeros_around_a_zero_point,
-        scaled_maximum,
-        saturation_between_rescales,
-        reshaped_minimum,
-        transposes_that_cancel,
-        widened_convolution,
-    ],
-)
-def test_what_vela_would_get_wrong_is_mended(build):
-    sketch = Sketch()
-    build(sketch, sketch.input(IMAGE))
-    graph = sketch.graph()
-    before = serialize(graph)
-    assert_simulates(sketch, graph)
-    assert_same(builtin.run(ethos_u.estimate(graph, U85).graph, sketch.sample), builtin.run(graph, sketch.sample))
-    assert serialize(graph) == before and all(node.output.node is node for node in graph.nodes)
 
 
 @pytest.mark.parametrize(
@@ -201,33 +141,34 @@ def test_what_vela_would_get_wrong_is_mended(build):
         ("max_pool2d", int8, 1, {"kernel": (1, 257), "stride": (1, 1), "pad": (0, 0, 128, 128)}),
     ],
 )
-def test_what_cannot_be_mended_is_refused(op, dtype, count, attrs):
+def test_what_the_npu_lacks_is_rewritten(op, dtype, count, attrs):
     sketch = Sketch()
-    sketch.op(op, *[sketch.input(IMAGE, dtype)] * count, **attrs)
-    with pytest.raises(Unsupported, match="ethos-u55-128 cannot"):
-        ethos_u.estimate(sketch.graph(), U55)
+    sketch.op(op, *[sketch.input(IMAGE, dtype), sketch.input(IMAGE, dtype, 0, 9)][:count], **attrs)
+    legal = backend_for(U55).legalize(sketch.graph())
+    assert_same(run_tosa(legal, sketch.sample), run_tosa(sketch.graph(), sketch.sample))
+    assert_simulates(sketch, legal)
 
 
 def test_debug_modes_tie_operators_to_source_lines(tmp_path):
-    compile_partition(network(), replace(U55, intermediates=tmp_path, debug_mode="json"), "a")
-    operators = json.loads((tmp_path / "a_debug.json").read_text())["operators"]
+    dumped(network(), replace(U55, intermediates=tmp_path, debug_mode="json"))
+    operators = json.loads((tmp_path / "delegate_0_debug.json").read_text())["operators"]
     assert (operators[2]["tosa"], operators[2]["origin"]["source"]) == ("CONV2D", "sketch.py:2")
-    sources = ElementTree.parse(tmp_path / "a_debug.xml").find("table[@name='source']").text
+    sources = ElementTree.parse(tmp_path / "delegate_0_debug.xml").find("table[@name='source']").text
     convolutions = [row for row in csv.DictReader(sources.strip().splitlines()) if row["operator"] == "Conv2D"]
     assert int(convolutions[1]["ext_key"]) == operators[2]["operator"]
-    located = compile_partition(network(), replace(U55, intermediates=tmp_path, debug_mode="tosa"), "b")
-    assert b'"source": "sketch.py:2"' in (tmp_path / "b.tosa").read_bytes()
-    assert located.payload == ethos_u.estimate(network(), U55).payload
+    located = dumped(network(), replace(U55, intermediates=tmp_path, debug_mode="tosa"))
+    assert b'"source": "sketch.py:2"' in (tmp_path / "delegate_0.tosa").read_bytes()
+    assert located.payload == estimate(network(), U55).payload
 
 
 def test_a_plain_tosa_payload_is_the_file():
-    delegate = compile_partition(network(), Options(TARGETS["TOSA-1.0+INT"]), "model")
+    delegate = compile_graph(network(), Options(TARGETS["TOSA-1.0+INT"]))
     assert (delegate.backend, delegate.compile_specs["tosa_spec"]) == ("TOSABackend", b"TOSA-1.0+INT")
     assert [node.op for node in deserialize(delegate.payload).nodes] == ["conv2d", "rescale"] * 3
 
 
 def test_a_payload_reads_back_unless_truncated():
-    data = ethos_u.estimate(network(), U55).payload
+    data = estimate(network(), U55).payload
     assert pack(unpack(data)) == data
     for size in range(0, len(data), 7):
         with pytest.raises(InputError):
@@ -248,7 +189,7 @@ def test_a_vendor_file_is_found_by_a_relative_path(data, tmp_path, monkeypatch):
     (tmp_path / "my board/npu.ini").write_bytes(data)
     monkeypatch.chdir(tmp_path)
     options = replace(U55, vela_config="my board/npu.ini")
-    slow, fast = (ethos_u.estimate(network(), replace(options, system_config=name)) for name in ("Board", "Base"))
+    slow, fast = (estimate(network(), replace(options, system_config=name)) for name in ("Board", "Base"))
     assert slow.cycles > 2 * fast.cycles
     assert b"my board" not in slow.compile_specs["compile_flags"]
 
@@ -265,7 +206,7 @@ def test_a_vendor_file_is_found_by_a_relative_path(data, tmp_path, monkeypatch):
 )
 def test_a_wrong_option_is_bad_input(changes, message):
     with pytest.raises(InputError, match=message):
-        vela.check(replace(U55, **changes))
+        estimate(network(), replace(U55, **changes))
 
 
 @pytest.mark.parametrize(
@@ -283,7 +224,7 @@ def test_a_wrong_option_is_bad_input(changes, message):
 def test_a_wrong_vendor_file_is_bad_input(old, new, message, tmp_path):
     (tmp_path / "npu.ini").write_text(VENDOR_INI.replace(old, new))
     with pytest.raises(InputError, match=message):
-        ethos_u.estimate(network(), replace(U55, vela_config=str(tmp_path / "npu.ini"), system_config="Board"))
+        estimate(network(), replace(U55, vela_config=str(tmp_path / "npu.ini"), system_config="Board"))
 
 
 def test_the_memory_mode_suggests_a_size_of_sram():

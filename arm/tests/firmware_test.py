@@ -10,9 +10,7 @@ import torch
 import arm
 from arm.base.errors import CheckError, InputError
 from arm.base.target import TARGETS
-from arm.engines import firmware, qemu, reference
-from arm.engines.executor import Executor
-from arm.engines.host import encode_inputs, graph_executor
+from arm.engines import firmware, qemu, reference, simulator
 from arm.engines.job import Job
 from arm.engines.link import Runner
 from arm.formats.bundle import Case, write_bundle
@@ -21,8 +19,8 @@ from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.ir.graph import Graph, Value
 from arm.ir.program import Program
-from arm.simulator.run import run_payload
 from arm.testing import runtime_programs as testing
+from arm.testing.programs import executor
 from arm.testing.runtime_programs import TESTDATA, calls_for, chain, edges, expected, written
 
 U55, M55, M4 = "ethos-u55-128", "cortex-m55", "cortex-m4"
@@ -32,9 +30,10 @@ ZOO = Path(__file__).parents[2] / "tests/models/zoo"
 
 def assert_runs(program, target, calls=None):
     calls = calls or calls_for(program)
-    run = qemu.run(Job(written(program, target), program, calls, TARGETS[target]))
-    torch.testing.assert_close(run.outputs, expected(program, calls), rtol=0, atol=0)
-    return run
+    board = qemu.Board(Job(written(program, target), program, TARGETS[target]))
+    outputs = [board.run(inputs, "forward") for inputs in calls]
+    torch.testing.assert_close(outputs, expected(program, calls), rtol=0, atol=0)
+    return board
 
 
 def by_hand(core, elf, *arguments):
@@ -57,35 +56,33 @@ def test_npu_and_cortex_m_delegates_in_one_program(npu, direct_drive):
 
 @pytest.mark.parametrize("core", [M55, M4])
 def test_layers_add_up_to_the_inference(core):
-    run = assert_runs(chain(core), core)
+    board = assert_runs(chain(core), core)
+    layers = board.profile(calls_for(chain(core))[-1], "forward")
     (delegate,) = (step for step in needs(written(chain(core), core)).steps["forward"] if step.layers)
-    names = [name for name, _ in run.layers]
+    names = [name for name, _ in layers]
     assert "quantize" in names[0] and names[1 : 1 + len(delegate.layers)] == list(delegate.layers)
-    assert sum(count for _, count in run.layers) == pytest.approx(run.instructions, abs=60 * len(run.layers))
+    assert sum(count for _, count in layers) == pytest.approx(board.instructions, abs=60 * len(layers))
 
 
 @pytest.mark.parametrize("name", ["ds_cnn_u55", "mobilenet_v1_025_u55", "two_inputs_u65_direct"])
 def test_runs_upstreams_files(name):
-    def simulate(delegate, inputs, outputs):
-        results = run_payload(delegate.payload, [tensor.numpy().tobytes() for tensor in inputs])
-        return [torch.frombuffer(bytearray(data), dtype=value.dtype) for data, value in zip(results, outputs)]
-
     file = (TESTDATA / f"upstream_{name}.pte").read_bytes()
     program = read_pte(file)
     calls = calls_for(program, 2)
-    wanted = [Executor(program, simulate).run(inputs) for inputs in calls]
-    torch.testing.assert_close(qemu.run(Job(file, program, calls)).outputs, wanted, rtol=0, atol=0)
+    wanted = [executor(program, simulator.run_delegate).run(inputs) for inputs in calls]
+    board = qemu.Board(Job(file, program))
+    torch.testing.assert_close([board.run(inputs, "forward") for inputs in calls], wanted, rtol=0, atol=0)
 
 
 def test_a_bundle_is_a_self_test_in_exactly_the_arena_of_the_header(tmp_path):
     program, elf = chain(M4), tmp_path / "test.elf"
     file, calls = written(program, M4), calls_for(program)
     outputs = expected(program, calls)
-    firmware.build(write_bundle(file, map(Case, calls, outputs)), M4, elf)
+    firmware.build(write_bundle(file, {"forward": map(Case, calls, outputs)}), M4, elf)
     status, console = by_hand(M4, elf)
     assert status == 0 and f"Arena: {needs(file).arena_bytes} bytes\nSelf-test: 3 passed\n" in console
     outputs[2][1] ^= 1
-    firmware.build(write_bundle(file, map(Case, calls, outputs)), M4, elf)
+    firmware.build(write_bundle(file, {"forward": map(Case, calls, outputs)}), M4, elf)
     status, console = by_hand(M4, elf)
     assert status == 1 and "the self-test failed" in console
 
@@ -197,18 +194,17 @@ def compiled(model, target, io="int8"):
 @pytest.mark.parametrize("model", ["ds_cnn", "mobilenet_v1_025"])
 def test_a_model_on_the_npu_gives_the_bytes_of_the_reference_model(model, target):
     result = compiled(model, target)
-    calls = [encode_inputs(result.program, next(iter(result.samples)))]
-    run = qemu.run(Job(result.pte, result.program, calls, TARGETS[target]))
-    wanted = graph_executor(result.program, reference.run).run(calls[0])
-    torch.testing.assert_close(run.outputs[0], wanted, rtol=0, atol=0)
+    inputs = result.example_call("forward").inputs
+    wanted = arm.Session(result, "reference").run(*inputs)
+    torch.testing.assert_close(arm.Session(result, "qemu").run(*inputs), wanted, rtol=0, atol=0)
     assert len(wanted[0].unique()) > 1
 
 
 def test_the_engine_says_why_it_cannot_run_a_program():
     program = chain("ethos-u85-256")
-    assert "Ethos-U85" in qemu.refusal(Job(written(program), program, []))
+    assert "Ethos-U85" in qemu.refusal(Job(written(program), program))
     wide = Value((17 << 20,), torch.int8)
-    large = Program(Graph([wide], [], [wide]))
-    assert "do not fit" in qemu.refusal(Job(written(large), large, [], TARGETS[M4]))
-    assert qemu.refusal(Job(written(large), large, [], TARGETS[M55])) is None
-    assert qemu.refusal(Job(written(chain(U55)), chain(U55), [])) is None
+    large = Program.of(Graph([wide], [], [wide]))
+    assert "do not fit" in qemu.refusal(Job(written(large), large, TARGETS[M4]))
+    assert qemu.refusal(Job(written(large), large, TARGETS[M55])) is None
+    assert qemu.refusal(Job(written(chain(U55)), chain(U55))) is None

@@ -16,7 +16,6 @@ from torch import nn
 import arm
 from arm.compiler.backends.ethos_u import linking
 from arm.engines import host_library, qemu
-from arm.engines.job import Job
 from arm.formats import container, cortex_m_payload
 from arm.formats.ethos_u_payload import pack, unpack
 from arm.formats.needs import needs
@@ -213,8 +212,8 @@ def test_every_reader_takes_a_file_of_nested_payloads(methods, target):
         (delegate,) = program.execution_plan[0].delegates
         assert program.backend_delegate_data[delegate.processed.index].data == linked[index]
         torch.testing.assert_close(on_the_stock_runtime(pte, x), on_the_stock_runtime(result.pte, x), rtol=0, atol=0)
-        old, new = (qemu.run(Job(data, result.program, [[x]], result.options.target)) for data in (result.pte, pte))
-        torch.testing.assert_close(new.outputs, old.outputs, rtol=0, atol=0)
+        old, new = (qemu.Board(replace(result.job, pte=data)).run([x], "forward") for data in (result.pte, pte))
+        torch.testing.assert_close(new, old, rtol=0, atol=0)
 
 
 def test_only_aligned_proper_suffixes_become_segments():

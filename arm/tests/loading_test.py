@@ -224,10 +224,15 @@ class Wordy(nn.Module):
         return Answer(self.dropout(x) * repeat + bias, None, {"count": 3, "negated": -x})
 
 
+def with_notes(model, **options):
+    notes = []
+    return export(model, notes, **options), notes
+
+
 def test_keyword_arguments_and_nested_results_are_flattened():
     x = torch.ones(2)
     model = as_model("wordy", Wordy(), {"bias": x, "repeat": 2, "x": x})  # One tensor twice is still two inputs.
-    exported, notes = export(model)
+    exported, notes = with_notes(model)
     assert (model.signature.names, notes) == (("x", "bias"), [])
     outputs = exported.module()(x, 2, bias=5 * x)
     assert [output.tolist() for output in outputs] == [[7, 7], [-1, -1]]
@@ -249,7 +254,7 @@ class Tally(nn.Module):
 
 def test_each_evaluation_starts_from_the_first_state():
     model = as_model("tally", Tally(), torch.ones(1))
-    exported, _ = export(model)
+    exported, _ = with_notes(model)
     for source in (model, model, as_model("exported", exported, None)):
         with source.evaluating():
             assert [source(source.signature.examples)[0].item() for _ in range(2)] == [2, 6]
@@ -263,27 +268,29 @@ def test_state_in_a_plain_attribute_is_warned_of():
 
     model = Forgetful()
     model.total = torch.zeros(1)
-    (note,) = export(as_model("forgetful", model, torch.ones(1)))[1]
+    (note,) = with_notes(as_model("forgetful", model, torch.ones(1)))[1]
     assert "self.total" in note and "register_buffer" in note
-    assert export(as_model("caching", nn.GRU(1, 1), torch.ones(1, 1)))[1] == []
+    assert with_notes(as_model("caching", nn.GRU(1, 1), torch.ones(1, 1)))[1] == []
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(2)])
 def test_an_export_in_training_mode_is_warned_of(layer):
     for training in (True, False):
-        _, notes = export(as_model("net.pt2", torch.export.export(layer.train(training), (torch.ones(2, 2),)), None))
+        _, notes = with_notes(
+            as_model("net.pt2", torch.export.export(layer.train(training), (torch.ones(2, 2),)), None)
+        )
         assert ["training mode" in note for note in notes] == [True] * training
 
 
 def test_a_model_with_observers_is_refused():
     with pytest.raises(InputError, match="Call convert_pt2e"):
-        export(as_model("prepared", nn.Sequential(torch.ao.quantization.MinMaxObserver()), torch.ones(1)))
+        with_notes(as_model("prepared", nn.Sequential(torch.ao.quantization.MinMaxObserver()), torch.ones(1)))
 
 
 def test_dynamic_shapes_are_fixed_at_the_input():
     dynamic = torch.export.export(nn.Linear(3, 2), (torch.ones(4, 3),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     for inputs, rows in ((None, 4), (torch.ones(7, 3), 7)):
-        exported, notes = export(as_model("net.pt2", dynamic, inputs))
+        exported, notes = with_notes(as_model("net.pt2", dynamic, inputs))
         assert not exporting.is_dynamic(exported)
         assert notes == [
             f"net.pt2 has dynamic shapes. It is compiled for the example's alone: input: float32[{rows}, 3]."
@@ -292,11 +299,11 @@ def test_dynamic_shapes_are_fixed_at_the_input():
 
 def test_a_graph_over_the_limit_is_refused_before_it_is_traced_or_loaded(tmp_path, monkeypatch):
     model = as_model("long", nn.Sequential(*[nn.ReLU()] * 11), torch.ones(1))
-    torch.export.save(export(model)[0], tmp_path / "long.pt2")
+    torch.export.save(with_notes(model)[0], tmp_path / "long.pt2")
     monkeypatch.setattr(limits, "MAX_OPERATORS", 10)
     monkeypatch.delattr(torch.export, "export")
     with pytest.raises(InputError, match="more than 10 operators"):
-        export(model)
+        with_notes(model)
     with pytest.raises(InputError, match="more than 10"), load_model(f"{tmp_path}/long.pt2", None, ImageFormat()):
         pass
 
@@ -307,9 +314,9 @@ def test_a_strict_export_is_the_second_try():
             return torch.from_numpy(x.numpy() * 2)
 
     model = as_model("numpy", ThroughNumpy(), torch.ones(1))
-    assert export(model)[0].module()(torch.ones(1) * 3)[0].item() == 6
+    assert with_notes(model)[0].module()(torch.ones(1) * 3)[0].item() == 6
     with pytest.raises(InputError, match="does not export"):
-        export(model, try_strict=False)
+        with_notes(model, try_strict=False)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from executorch.runtime import Runtime
 from torch import nn, randn
 
 from arm.base.errors import CheckError, InputError
-from arm.engines.host import delegates
 from arm.testing.cases.case import Case, integers
 from arm.testing.cases.harness import assert_like_eager, build, check
 
@@ -28,8 +27,8 @@ def on_stock_runtime(built):
 
 def test_a_custom_operator_runs_between_two_delegates():
     built = check(Case("", lambda x: twice(x.tanh()).sigmoid(), X, on_cpu=CUSTOM), U55)
-    assert "partition_test::twice.out" in built.pte.kernels and len(delegates(built.program)) == 2
-    (call,) = (node for node in built.program.graph.nodes if node.op == "call")
+    assert "partition_test::twice.out" in built.pte.kernels and len(built.program.delegates()) == 2
+    (call,) = (node for node in built.program.default.graph.nodes if node.op == "call")
     assert "case.py" in call.origin.source
 
 
@@ -37,12 +36,12 @@ def test_parallel_branches_share_their_delegates():
     def branches(x):
         return sum(twice(x.sin() * n).relu() for n in (1, 2, 3)) + x.cos()
 
-    assert len(delegates(check(Case("", branches, X, on_cpu=CUSTOM), U55).program)) == 2
+    assert len(check(Case("", branches, X, on_cpu=CUSTOM), U55).program.delegates()) == 2
 
 
 def test_moves_between_cpu_operators_get_no_delegate():
     built = check(Case("", lambda x: twice(twice(x).T[1:].flatten()), X, on_cpu=CUSTOM), U55)
-    assert not delegates(built.program) and not any("quantize" in name for name in built.pte.kernels)
+    assert not built.program.delegates() and not any("quantize" in name for name in built.pte.kernels)
 
 
 def test_fallback_error_names_each_operator_and_its_line():
@@ -56,7 +55,7 @@ def test_fallback_cortex_m_takes_what_the_npu_cannot():
     assert "GATHER" in build(case, U55).reasons()[0]
     built = build(case, U55, cpu_fallback="cortex-m")
     assert not built.reasons()
-    assert {delegate.backend for delegate in delegates(built.program)} == {"EthosUBackend", "ArmAotCortexM"}
+    assert {delegate.backend for delegate in built.program.delegates()} == {"EthosUBackend", "ArmAotCortexM"}
     assert_like_eager(built, built.run("builtin"))
 
 
@@ -79,7 +78,7 @@ def test_quantization_without_delegation_stores_int8_weights():
     case = small_network()
     built = build(case, "TOSA-1.0+INT", delegate=False)
     assert len(built.pte.data) < len(build(case, "TOSA-1.0+INT", delegate=False, quantize=False).pte.data) / 2
-    assert [node.op for node in built.program.graph.nodes].count("quantize") == 4
+    assert [node.op for node in built.program.default.graph.nodes].count("quantize") == 4
     assert_like_eager(built, built.run("builtin"))
     import executorch.kernels.quantized  # noqa: F401  Registers the kernels.
 

@@ -7,21 +7,19 @@ from torch.nn import functional as F
 
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.backends.ethos_u.backend import estimate
 from arm.compiler.backends.ethos_u.tiling import ever_smaller, live_at_peak, with_free_savings
-from arm.compiler.legalize import legalize
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.passes.layout import grid
 from arm.compiler.pipeline import compile_program
-from arm.compiler.schedule import passes
-from arm.frontend.trace import trace
-from arm.ir import builtin
-from arm.ir import operators as spec
-from arm.ir.builder import Builder
-from arm.ir.interpreter import run
+from arm.compiler.registry import backend_for
+from arm.frontend.torch_source import TorchSource
+from arm.ir.interpreter import run, run_tosa
+from arm.ir.passes import PassRunner
+from arm.ir.verifier import check_tosa
 from arm.testing.cases.case import Case, trained
 from arm.testing.cases.harness import eager, sqnr_db
+from arm.testing.sketch import estimate
 
 U55, U85 = TARGETS["ethos-u55-128"], TARGETS["ethos-u85-256"]
 torch.manual_seed(0)
@@ -35,10 +33,10 @@ def last(*shape):
 def optimized(model, *inputs, target=U55):
     """Runs the graph after every pass. Of two forms of a convolution, the one with more nodes is taken."""
     case = Case("", model, *inputs)
-    graph, refused = lower_to_tosa(trace(case.exported, keeps(True)), target, True, {})
-    assert not refused
-    for each in passes(target, True, lambda graph: 1 / len(graph.nodes)):
-        graph = each(graph, Builder(target, True))
+    program = lower_to_tosa(TorchSource.of(case.exported).trace(keeps(True), print), target, True, {})
+    for each in backend_for(Options(target)).passes(True, lambda graph: 1 / len(graph.nodes)):
+        program = PassRunner().run_all([each], program, target, True)
+        graph = program.default.graph
         for wanted, got in zip(eager(case), run(graph, inputs), strict=True):
             assert wanted.shape == got.shape and sqnr_db(wanted, got) > 100, each
     return graph
@@ -122,7 +120,7 @@ def test_a_constant_mask_is_added():
 @pytest.mark.parametrize("options", [{"kernel": 8, "stride": 8}, {"kernel": 7, "stride": (4, 5), "padding": 3}])
 def test_large_strides_become_channels(options):
     graph = optimized(conv(3, 8, **options), randn(1, 3, 24, 27))
-    assert [node.attrs["stride"] for node in graph.nodes if node.op == "conv2d"] == [(1, 1)]
+    assert [node.attrs.stride for node in graph.nodes if node.op == "conv2d"] == [(1, 1)]
 
 
 @pytest.mark.parametrize("options", [{"kernel": 5, "padding": 2}, {"kernel": 7, "stride": 2, "padding": 3}])
@@ -134,7 +132,7 @@ def test_few_channels_are_joined_by_neighbouring_pixels(options):
 
 def test_a_large_maximum_takes_two_small_ones():
     graph = optimized(nn.MaxPool2d(7, 1, 3), last(1, 8, 9, 9))
-    assert [node.attrs["kernel"] for node in graph.nodes if node.op == "max_pool2d"] == [(7, 1), (1, 7)]
+    assert [node.attrs.kernel for node in graph.nodes if node.op == "max_pool2d"] == [(7, 1), (1, 7)]
 
 
 def test_a_maximum_over_channels_is_halved():
@@ -186,16 +184,16 @@ def test_rows_get_an_even_squarish_grid(rows, expected):
 
 
 def integer_graph(model, x):
-    case = Case("", model, x)
-    graph = compile_program(case.exported, Options(U55, io="int8", precision="a8w8"), [(x,)]).quantized.lowered.graph
-    return legalize(graph, U55)
+    source, options = TorchSource.of(Case("", model, x).exported), Options(U55, io="int8", precision="a8w8")
+    program = compile_program(source, options, {"forward": [(x,)]}).quantized.program
+    return backend_for(options).legalize(program.default.graph)
 
 
 def assert_same_integers(before, after):
     inputs = [torch.randint(-128, 128, value.shape, dtype=value.dtype) for value in before.inputs]
     for node in after.nodes:
-        spec.check(node)
-    torch.testing.assert_close(builtin.run(after, inputs), builtin.run(before, inputs), rtol=0, atol=0)
+        check_tosa(node)
+    torch.testing.assert_close(run_tosa(after, inputs), run_tosa(before, inputs), rtol=0, atol=0)
 
 
 def test_an_expansion_is_made_a_range_of_channels_at_a_time():
@@ -207,7 +205,7 @@ def test_an_expansion_is_made_a_range_of_channels_at_a_time():
     assert after.scratch_bytes < 0.75 * before.scratch_bytes and after.cycles < 1.015 * before.cycles
 
 
-def test_every_band_of_rows_gives_the_same_integers():
+def test_every_tile_of_rows_gives_the_same_integers():
     def body(x, a, b, c):
         y = F.silu(a(x))
         z = F.max_pool2d(b(y) + y, 3, 2, 1)

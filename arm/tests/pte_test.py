@@ -16,14 +16,15 @@ from torch.utils._pytree import tree_leaves
 from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.engines.executor import Executor
 from arm.formats import kernels
 from arm.formats.memory_plan import Block, plan_memory
-from arm.formats.pte_reader import describe_pte, read_pte
+from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import write_pte
+from arm.ir.attributes import Limits
 from arm.ir.graph import Graph, Node, Quant, Value
+from arm.ir.interpreter import Executor
 from arm.ir.program import Program
-from arm.testing.programs import accumulator, add_quantized, call, graph_of, traced
+from arm.testing.programs import accumulator, add_quantized, call, executor, graph_of, kernels_of, stateful, traced
 
 aten = torch.ops.aten
 TOSA = Options(TARGETS["TOSA-1.0+INT"])
@@ -49,7 +50,7 @@ def runners(program):
     """Every way to run a program of CPU operators: as it is, read back, written twice, and on the stock runtime."""
     data = write_pte(program, TOSA).data
     again = write_pte(read_pte(data), TOSA).data
-    return [Executor(program, None).run, Executor(read_pte(data), None).run, stock(data), stock(again)]
+    return [Executor(program).run, Executor(read_pte(data)).run, stock(data), stock(again)]
 
 
 IMAGE, MATRIX, INDICES = randn(1, 3, 4, 6), randn(3, 4), torch.tensor([2, 0])
@@ -78,26 +79,27 @@ FUNCTIONS = {
 def test_calls_equal_eager(name):
     function, *inputs = FUNCTIONS[name]
     program = traced(function, *inputs)
-    assert all(kernels.has_cpu_kernel(node.attrs["target"]) for node in program.graph.nodes)
+    assert all(kernels.has_cpu_kernel(node.attrs.target) for node in program.default.graph.nodes)
     for run in runners(program):
         torch.testing.assert_close(list(run(inputs)), tree_leaves(function(*inputs)))
 
 
-def test_nested_cond():
-    def inner(x):
-        return torch.cond(x.max() > 5, lambda x: x * 3, lambda x: x.t().exp().t().contiguous(), (x,)), x + 1
+def test_reads_nested_branches():
+    class Model(torch.nn.Module):
+        def inner(self, x):
+            return torch.cond(x.max() > 5, lambda x: x * 3, lambda x: x.t().exp().t().contiguous(), (x,)), x + 1
 
-    def function(x):
-        a, b = torch.cond(x.sum() > 0, inner, lambda x: (x.clone(), x.neg()), (x.sin() + x,))
-        return a - x, b
+        def forward(self, x):
+            a, b = torch.cond(x.sum() > 0, self.inner, lambda x: (x.clone(), x.neg()), (x.sin() + x,))
+            return a - x, b
 
-    for run in runners(traced(function, MATRIX)):
-        for x in (MATRIX + 9, MATRIX.abs(), MATRIX - 9):
-            torch.testing.assert_close(list(run([x])), list(function(x)))
+    run = Executor(read_pte(to_edge(torch.export.export(Model(), (MATRIX,))).to_executorch().buffer)).run
+    for x in (MATRIX + 9, MATRIX.abs(), MATRIX - 9):
+        torch.testing.assert_close(run([x]), list(Model()(x)))
 
 
 def random_program(rng):
-    """Adds, views and branches over a few inputs, states and constants; any may be an output or a next state."""
+    """Differences and views over a few inputs, states and constants; any may be an output or a next state."""
 
     def fresh(count):
         return [Value((1, 2, 2, 3), torch.float32, dim_order=rng.choice([None, CHANNELS_LAST])) for _ in range(count)]
@@ -108,16 +110,12 @@ def random_program(rng):
             a, b, kind = rng.choice(values), rng.choice(values), rng.random()
             if kind < 0.6:
                 values.append(call(aten.sub.Tensor, a, b, dim_order=rng.choice([None, CHANNELS_LAST])))
-            elif kind < 0.85:
-                values.append(call(aten.view.default, call(aten.view.default, a, [12]), [1, 2, 2, 3]))
             else:
-                branches = {key: grow(fresh(2), steps // 2, 2) for key in ("then_graph", "else_graph")}
-                predicate = call(aten.gt.Scalar, call(aten.amax.default, a, [0, 1, 2, 3]), 1.5)
-                values += Node("cond", (predicate, a, b), tuple(fresh(2)), branches).outputs
+                values.append(call(aten.view.default, call(aten.view.default, a, [12]), [1, 2, 2, 3]))
         return graph_of(inputs, rng.choices(values, k=outputs))
 
     states = [randn(1, 2, 2, 3) * i for i in range(rng.randint(0, 3))]
-    return Program(grow(fresh(2 + len(states)), rng.randint(0, 7), 2 + len(states)), states)
+    return stateful(grow(fresh(2 + len(states)), rng.randint(0, 7), 2 + len(states)), states)
 
 
 def test_random_programs_keep_their_states():
@@ -126,7 +124,9 @@ def test_random_programs_keep_their_states():
         expected, *others = runners(program)
         for step in range(3):
             inputs = [randn(1, 2, 2, 3) + step - i for i in range(2)]
-            inputs = [channels_last(x) if value.dim_order else x for x, value in zip(inputs, program.graph.inputs)]
+            inputs = [
+                channels_last(x) if value.dim_order else x for x, value in zip(inputs, program.default.graph.inputs)
+            ]
             wanted = expected(inputs)
             for run in others:
                 torch.testing.assert_close(list(run(inputs)), wanted, msg=f"seed {seed}")
@@ -135,21 +135,21 @@ def test_random_programs_keep_their_states():
 def test_a_state_is_written_in_place_unless_its_producer_reads_it():
     assert kernels.COPY not in write_pte(accumulator(), TOSA).kernels
     total = Value((4,), torch.float32)
-    counter = Program(graph_of([total], [call(aten.add.Tensor, total, 1)]), [torch.zeros(4)])
+    counter = stateful(graph_of([total], [call(aten.add.Tensor, total, 1)]), [torch.zeros(4)])
     assert kernels.COPY in write_pte(counter, TOSA).kernels
 
 
 def test_a_delegate_and_its_state_survive_the_file():
     pte = write_pte(accumulator(), U55)
     program = read_pte(pte.data)
-    (delegate,) = (node.attrs["delegate"] for node in program.graph.nodes if node.op == "delegate")
+    (delegate,) = (node.attrs.delegate for node in program.default.graph.nodes if node.op == "delegate")
     assert (delegate.backend, delegate.payload) == ("Adder", b"adds its inputs")
     assert (delegate.compile_specs, delegate.fast_scratch_bytes) == ({"target": b"any"}, 64)
     assert pte.data.index(delegate.payload) % 16 == 0
-    assert [value.quant for value in program.graph.outputs] == [Quant(0.25, -3), None, None]
-    assert describe_pte(pte.data) == pte
-    executor = Executor(program, add_quantized)
-    assert [executor.run([torch.full((2, 4), 0.5)])[1][0, 0].item() for _ in range(3)] == [3, 4, 5]
+    assert [value.quant for value in program.default.graph.outputs] == [Quant(0.25, -3), None, None]
+    assert kernels_of(pte.data) == pte.kernels
+    machine = executor(program, add_quantized)
+    assert [machine.run([torch.full((2, 4), 0.5)])[1][0, 0].item() for _ in range(3)] == [3, 4, 5]
     assert (stock(pte.data, "output0_scale")([]), stock(pte.data, "output0_zp")([])) == ([0.25], [-3])
 
     file = deserialize_pte_binary(pte.data)
@@ -160,9 +160,9 @@ def test_a_delegate_and_its_state_survive_the_file():
 
 def round_trip(dtype, dim_order=None):
     x = Value(tuple(IMAGE.shape), torch.float32, dim_order=dim_order)
-    integer = Node("quantize", (x,), (Value(x.shape, dtype, Quant(0.01, 5), dim_order=dim_order),)).output
-    back = Node("dequantize", (integer,), (Value(x.shape, torch.float32, dim_order=dim_order),)).output
-    return Program(graph_of([x], [integer, back]))
+    integer = Node("quantize", (x,), (Value(x.shape, dtype, Quant(0.01, 5), dim_order=dim_order),), Limits()).output
+    back = Node("dequantize", (integer,), (Value(x.shape, torch.float32, dim_order=dim_order),), Limits()).output
+    return Program.of(graph_of([x], [integer, back]))
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16])
@@ -192,7 +192,9 @@ def test_quantize_namespace(target, direct_drive, dtype, namespace):
 def test_views_and_equal_constants_take_no_room():
     x, weights = Value((256,), torch.float32), randn(256)
     added = call(aten.add.Tensor, call(aten.clone.default, x), Value.constant(weights))
-    pte = write_pte(Program(graph_of([x], [call(aten.view.default, added, [16, 16]), Value.constant(weights)])), TOSA)
+    pte = write_pte(
+        Program.of(graph_of([x], [call(aten.view.default, added, [16, 16]), Value.constant(weights)])), TOSA
+    )
     assert (pte.kernels, pte.planned_bytes) == (("aten::add.out",), 2048)
     assert pte.data.count(weights.numpy().tobytes()) == 1
 
@@ -229,9 +231,9 @@ def test_custom_operator():
         return x * torch.tensor(keep) * gain
 
     x = Value((2,), torch.float32)
-    pte = write_pte(Program(graph_of([x], [call(torch.ops.pte_test.pick.default, x, [True, False])])), TOSA)
+    pte = write_pte(Program.of(graph_of([x], [call(torch.ops.pte_test.pick.default, x, [True, False])])), TOSA)
     assert pte.kernels == ("pte_test::pick.out",) and not kernels.has_cpu_kernel(torch.ops.pte_test.pick.default)
-    assert Executor(read_pte(pte.data), None).run([torch.ones(2)])[0].tolist() == [2, 0]
+    assert Executor(read_pte(pte.data)).run([torch.ones(2)])[0].tolist() == [2, 0]
     with pytest.raises(InputError, match=r"pte_test::pack.*load its library"):
         read_pte(pte.data.replace(b"pick", b"pack"))
 
@@ -249,9 +251,9 @@ def test_reads_what_exir_writes():
             return y.view(-1).exp(), channels_last(x), *y.max(1)
 
     model = Model().requires_grad_(False)
-    executor = Executor(read_pte(to_edge(torch.export.export(model, (IMAGE,))).to_executorch().buffer), None)
+    machine = Executor(read_pte(to_edge(torch.export.export(model, (IMAGE,))).to_executorch().buffer))
     for x in (IMAGE.abs(), -2 * IMAGE.abs()):
-        torch.testing.assert_close(executor.run([x]), list(model(x)))
+        torch.testing.assert_close(machine.run([x]), list(model(x)))
 
 
 def test_bad_files_are_input_errors():
@@ -275,7 +277,7 @@ def test_bad_files_are_input_errors():
 def test_wrong_inputs_are_input_errors():
     x = Value((2,), torch.float32)
     with pytest.raises(InputError, match=r"has int64\[2\], where the program has float32\[2\]"):
-        Executor(Program(Graph([x], [], [x])), None).run([INDICES])
+        Executor(Program.of(Graph([x], [], [x]))).run([INDICES])
 
 
 def test_exir_is_not_imported():

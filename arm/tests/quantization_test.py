@@ -11,16 +11,29 @@ from arm.base.errors import CheckError
 from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.pipeline import compile_program
+from arm.compiler.quantization.calibrate import calibrate
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.quantization.weights import quantize_weights
-from arm.ir.graph import INT4
+from arm.frontend.torch_source import TorchSource
+from arm.ir.builder import Builder
+from arm.ir.graph import INT4, Quant, Value
+from arm.ir.memory import dequantized
+from arm.ir.program import Program
 from arm.testing.cases.case import Case
 
-torch.manual_seed(0)
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(1)
 
 
 def compiled(model, samples, target="TOSA-1.0+INT+int16", **options):
-    return compile_program(Case("", model, *samples[0]).exported, Options(TARGETS[target], **options), samples)
+    source = TorchSource.of(Case("", model, *samples[0]).exported)
+    return compile_program(source, Options(TARGETS[target], **options), {"forward": samples})
+
+
+def score(result, samples):
+    return result.quantized.score({"forward": samples})
 
 
 def draws(*shape, count=8):
@@ -28,11 +41,11 @@ def draws(*shape, count=8):
 
 
 def nodes(result, op):
-    return [node for node in result.quantized.lowered.graph.nodes if node.op == op]
+    return [node for node in result.quantized.program.default.graph.nodes if node.op == op]
 
 
 def cpu_reasons(result):
-    return [node.attrs["reason"] for node in result.program.graph.nodes if node.op == "call"]
+    return [node.reason for node in result.program.default.graph.nodes if node.op == "call"]
 
 
 def observed(*tensors, **options):
@@ -62,14 +75,14 @@ def test_the_histogram_follows_a_growing_range():
 def test_a_mask_that_is_an_input_does_not_ruin_the_scale(fill):
     samples = [(randn(8, 8) * 3, torch.ones(8, 8).triu(i + 1).bool()) for i in range(4)]
     additive = [(x, torch.zeros(8, 8).masked_fill(mask, fill)) for x, mask in samples]
-    assert compiled(lambda x, mask: x.masked_fill(mask, fill).softmax(-1), samples).quantized.score(samples) > 35
-    assert compiled(lambda x, mask: (x + mask).softmax(-1), additive).quantized.score(additive) > 35
+    assert score(compiled(lambda x, mask: x.masked_fill(mask, fill).softmax(-1), samples), samples) > 35
+    assert score(compiled(lambda x, mask: (x + mask).softmax(-1), additive), additive) > 35
 
 
 def test_a_relu_beside_its_own_input_is_kept():
     layer, samples = nn.Conv2d(4, 4, 1), draws(1, 4, 6, 6)
     result = compiled(lambda x: torch.cat([F.relu(y := layer(x)), y], 1), samples)
-    assert result.quantized.score(samples) > 35
+    assert score(result, samples) > 35
 
 
 def test_the_parts_of_a_concatenation_are_made_in_its_scale():
@@ -87,12 +100,12 @@ def test_a_norm_survives_rows_of_very_different_sizes():
     sizes = torch.tensor([1.0, 1, 200, 1]).view(4, 1)
     samples = [(randn(4, 256) * sizes,) for _ in range(4)]
     for target in ("TOSA-1.0+INT", "ethos-u55-128"):
-        assert compiled(nn.LayerNorm(256), samples, target).quantized.score(samples) > 30
+        assert score(compiled(nn.LayerNorm(256), samples, target), samples) > 30
 
 
 def test_a_long_softmax_is_right_for_flat_and_for_peaked_rows():
     samples = [(randn(2, 1000) * torch.tensor([[0.1], [4.0]]),) for _ in range(4)]
-    (output,), *_ = compiled(nn.Softmax(-1), samples, precision="a16w8").quantized.run(samples, lambda _, x: x)
+    (_, _, output), *_ = compiled(nn.Softmax(-1), samples, precision="a16w8").quantized.compared({"forward": samples})
     torch.testing.assert_close(output.sum(-1), torch.ones(2), atol=0.03, rtol=0)
 
 
@@ -108,27 +121,23 @@ class Fragile(nn.Module):
         return self.last(F.relu(self.first(x)).add(self.offset).abs().sub(self.offset.abs()))
 
 
-def test_auto_widens_only_what_it_must_and_says_so():
+def test_auto_moves_only_what_it_must_to_int16_and_says_so():
     model, samples = Fragile(), draws(16, 32)
     narrow, auto = compiled(model, samples, precision="a8w8"), compiled(model, samples)
-    assert narrow.quantized.score(samples) < 10 < 24 < auto.quantized.score(samples) and not narrow.warnings
+    assert score(narrow, samples) < 10 < 24 < score(auto, samples) and not narrow.warnings
     assert [node.inputs[0].dtype for node in nodes(auto, "conv2d")] == [torch.int8, torch.int16]
-    assert "Widened to 16 bits" in auto.warnings[0] and "quantize_test.py:" in auto.warnings[0]
+    assert "Moved to int16" in auto.warnings[0] and "quantization_test.py:" in auto.warnings[0]
 
 
 def test_auto_reaches_the_figure_that_is_asked_for():
     model, samples = nn.Sequential(nn.Linear(32, 32), nn.GELU(), nn.Linear(32, 32)), draws(16, 32)
-    assert (
-        compiled(model, samples).quantized.score(samples)
-        < 40
-        < compiled(model, samples, min_sqnr=40).quantized.score(samples)
-    )
+    assert score(compiled(model, samples), samples) < 40 < score(compiled(model, samples, min_sqnr=40), samples)
 
 
 def test_what_16_bits_cannot_carry_is_left_in_float():
     layer, samples = nn.Linear(16, 16), draws(8, 16)
     result = compiled(lambda x: layer(torch.sin(x * 30000)), samples)
-    assert result.quantized.score(samples) > 30 and len(nodes(result, "conv2d")) == 1
+    assert score(result, samples) > 30 and len(nodes(result, "conv2d")) == 1
     assert all("left in float" in reason for reason in cpu_reasons(result)) and cpu_reasons(result)
 
 
@@ -138,26 +147,42 @@ def test_precision_is_chosen_by_module(target):
     result = compiled(model, samples, target, precision="a8w8", module_precision={"0": "a8w4", "3": "a16w8"})
     types = [(node.inputs[0].dtype, node.inputs[1].dtype) for node in nodes(result, "conv2d")]
     assert types == [(torch.int8, INT4), *[(torch.int8, torch.int8)] * 2, (torch.int16, torch.int8)]
-    assert not cpu_reasons(result) and result.quantized.score(samples) > 18
+    assert not cpu_reasons(result) and score(result, samples) > 18
+
+
+def quantized_layer(weight, mean=0.0, bits=8, **options):
+    """The weights and the bias that the pass gives a linear layer whose inputs lie around `mean`."""
+    b, x = Builder(TARGETS["TOSA-1.0+INT"]), Value((1, 1, 4, 64), torch.float32)
+    graph = b.graph([x], [b.linear(x, weight)])
+    seen = calibrate(Program.of(graph), {"forward": [(torch.full(x.shape, mean),)]}, set(), lambda done: None)
+    (node,) = quantize_weights(graph, Builder(b.target, simplify=False), seen, lambda _: bits, {}, **options).nodes
+    return dequantized(node.inputs[1].data, node.inputs[1].quant).view(8, 64), node.inputs[2].data
 
 
 def test_rounding_of_weights_is_made_up_for_in_the_bias():
     rows, means = randn(8, 64), torch.full((64,), 5.0)
-    made = quantize_weights(rows, torch.zeros(8), 1e-3, means, bits=4, bias_bits=28, keep_grid=False)
-    got = (made.steps.double() @ means.double() + made.bias * 1e-3) * made.scales
-    torch.testing.assert_close(got.float(), rows @ means, atol=1e-2, rtol=0)
+    weights, bias = quantized_layer(rows, mean=5.0, bits=4)
+    assert (weights @ means - rows @ means).abs().max() > 1
+    torch.testing.assert_close(weights @ means + bias, rows @ means, atol=1e-2, rtol=0)
 
 
-def test_weights_that_were_quantized_before_stay_as_they_are():
-    rows = torch.randint(-100, 101, (8, 64)) * torch.rand(8, 1)
-    made = quantize_weights(rows, torch.zeros(8), 1.0, None, bits=8, bias_bits=28, keep_grid=True)
-    torch.testing.assert_close(made.steps * made.scales[:, None].float(), rows)
+def test_weights_that_were_quantized_before_keep_their_scales():
+    scales = torch.rand(8, 1)
+    rows = torch.randint(-100, 101, (8, 64)) * scales
+    assert not torch.allclose(quantized_layer(rows)[0], rows)
+    torch.testing.assert_close(quantized_layer(Value.constant(rows, Quant.per_axis(scales)))[0], rows)
+
+
+def test_another_strategy_rounds_the_weights():
+    rows = randn(8, 64)
+    weights, _ = quantized_layer(rows, strategy=lambda rows, top, seen: (rows.sign(), rows.abs().mean(1)))
+    torch.testing.assert_close(weights, rows.sign() * rows.abs().mean(1, keepdim=True))
 
 
 def test_the_bias_of_a_dead_channel_does_not_overflow():
     layer, samples = nn.Linear(8, 8), draws(4, 8)
     layer.weight.data[0] *= 1e-12
-    assert compiled(layer, samples).quantized.score(samples) > 35
+    assert score(compiled(layer, samples), samples) > 35
 
 
 def test_cpu_fallback_error_lists_what_would_stay():
@@ -169,20 +194,20 @@ def test_cpu_fallback_error_lists_what_would_stay():
 def test_a_mask_before_a_maximum_loses_to_every_score(fill):
     mask, samples = torch.ones(8, 8).triu(1).bool(), draws(8, 8)
     result = compiled(lambda x: x.masked_fill(mask, fill).amax(1), samples, precision="a8w8")
-    assert result.quantized.score(samples) > 35
+    assert score(result, samples) > 35
 
 
 def test_large_numbers_before_a_softmax_are_not_a_mask():
     samples = [(randn(4, 64) * 10000,) for _ in range(4)]
-    assert compiled(lambda x: (x * 1e-4).softmax(-1), samples, precision="a8w8").quantized.score(samples) > 30
+    assert score(compiled(lambda x: (x * 1e-4).softmax(-1), samples, precision="a8w8"), samples) > 30
 
 
 def test_a_softmax_over_another_axis_is_not_deferred_past_a_product():
     samples = [(randn(1, 8, 1), randn(1, 1, 6)) for _ in range(4)]
-    assert compiled(lambda x, y: x.softmax(1) @ y, samples, precision="a8w8").quantized.score(samples) > 25
+    assert score(compiled(lambda x, y: x.softmax(1) @ y, samples, precision="a8w8"), samples) > 25
 
 
 def test_a_long_chain_of_concatenations():
     samples = draws(1, 2)
     result = compiled(lambda x: reduce(lambda y, _: torch.cat([y, x], 1), range(400), x), samples)
-    assert result.quantized.score(samples) > 35
+    assert score(result, samples) > 35

@@ -17,13 +17,13 @@ from arm.formats import ethos_u_payload
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
-from arm.formats.tensors import from_bytes, inputs_of, outputs_of, to_bytes
+from arm.formats.tensors import from_bytes, to_bytes
 from arm.ir.graph import Quant, Value
 from arm.ir.program import Program
 from arm.testing import c_api
 from arm.testing import runtime_programs as testing
 from arm.testing.c_api import Status, Tensor
-from arm.testing.programs import accumulator, aten, call, graph_of
+from arm.testing.programs import accumulator, aten, call, graph_of, stateful
 from arm.testing.runtime_programs import (
     TESTDATA,
     calls_for,
@@ -49,13 +49,13 @@ def load():
 class Model(c_api.Model):
     def run(self, inputs, status=Status.OK):
         program = read_pte(self.pte)
-        for index, (given, value) in enumerate(zip(inputs, inputs_of(program), strict=True)):
+        for index, (given, value) in enumerate(zip(inputs, program.default.inputs, strict=True)):
             tensor = self.tensor("input", index)
             assert tensor.bytes == value.nbytes
             ctypes.memmove(tensor.data, to_bytes(given, value), tensor.bytes)
         assert self.call("run") == status
         tensors = (self.tensor("output", index) for index in range(self.handle.outputs))
-        return [from_bytes(ctypes.string_at(t.data, t.bytes), v) for t, v in zip(tensors, outputs_of(program))]
+        return [from_bytes(ctypes.string_at(t.data, t.bytes), v) for t, v in zip(tensors, program.default.outputs)]
 
 
 def assert_same(got, wanted):
@@ -88,7 +88,7 @@ def test_runs_in_exactly_its_arena_and_keeps_state_until_reset(load, name):
 
 def test_gives_each_tensor_its_scale(load):
     values = [Value((2,), torch.int8, Quant(0.5 + index, -index)) for index in range(11)]
-    model = load(written(Program(graph_of(values, [dequantize(values[0]), values[10]]))))
+    model = load(written(Program.of(graph_of(values, [dequantize(values[0]), values[10]]))))
     tensors = [*(model.tensor("input", index) for index in (0, 3, 10)), *(model.tensor("output", i) for i in (0, 1))]
     assert [(t.scale, t.zero) for t in tensors] == [(0.5, 0), (3.5, -3), (10.5, -10), (0, 0), (10.5, -10)]
     assert model.call("input", 11, ctypes.byref(Tensor())) == Status.BAD_ARGUMENT
@@ -105,7 +105,7 @@ def test_casts_between_all_integers_and_dim_orders(load):
     values = [Value((2, 3, 4, 5), dtype, dim_order=order) for dtype, order in itertools.product(types, orders)]
     pairs = [(value, dtype) for value in values for dtype in (*types, torch.float32)]
     pairs = [(value, dtype) for value, dtype in pairs if (value.dtype, dtype) != (torch.int64, torch.float32)]
-    program = Program(graph_of(values, [cast(*pair, orders[index % 3]) for index, pair in enumerate(pairs)]))
+    program = Program.of(graph_of(values, [cast(*pair, orders[index % 3]) for index, pair in enumerate(pairs)]))
     torch.manual_seed(0)
     inputs = {value: random_tensor(value.shape, value.dtype) for value in values}
     assert_same(load(written(program)).run(inputs.values()), [inputs[value].to(dtype) for value, dtype in pairs])
@@ -169,7 +169,7 @@ def test_the_compiler_learns_what_the_runtime_lacks(load):
         "dim_order_ops::_to_dim_order_copy.out": cast(real, torch.int32),
     }
     for name, output in [*lacking.items(), ("dim_order_ops::_to_dim_order_copy.out", cast(wide, torch.float32))]:
-        file = written(Program(graph_of([real, wide], [quantize(real), output])))
+        file = written(Program.of(graph_of([real, wide], [quantize(real), output])))
         assert needs(file).missing_operators == [name]
         assert load(file).status == Status.MISSING_KERNEL
         with pytest.raises(InputError, match="stock ExecuTorch runtime, or compile with --cpu_fallback cortex-m"):
@@ -188,7 +188,10 @@ def test_self_test_passes_and_sees_each_wrong_output(load):
     for output, change in [(0, 1e-3), (0, float("nan")), (0, float("inf")), (1, 1)]:
         outputs = expected(program, calls)
         outputs[-1][output].view(-1)[-1] += change
-        assert load(write_bundle(written(program), map(Case, calls, outputs))).self_test() == Status.SELF_TEST_FAILED
+        assert (
+            load(write_bundle(written(program), {"forward": map(Case, calls, outputs)})).self_test()
+            == Status.SELF_TEST_FAILED
+        )
 
 
 def test_any_changed_byte_of_the_commands_or_weights_fails_the_self_test(load):
@@ -204,7 +207,7 @@ def test_any_changed_byte_of_the_commands_or_weights_fails_the_self_test(load):
 
 def test_without_its_checksum_the_self_test_still_sees_what_changes_the_result(load):
     file = testing.bundled(chain(U55))[:-8]
-    (delegate,) = (node.attrs["delegate"] for node in chain(U55).graph.nodes if node.op == "delegate")
+    (delegate,) = (node.attrs.delegate for node in chain(U55).default.graph.nodes if node.op == "delegate")
     blocks = ethos_u_payload.unpack(delegate.payload)
     assert load(file).self_test() == Status.OK
     commands, weights = file.index(blocks.commands), file.index(blocks.weights)
@@ -234,8 +237,11 @@ def test_mutated_files_stay_in_bounds(tmp_path):
 def test_the_stock_runtime_runs_our_files(name):
     program = PROGRAMS.get(name, PROGRAMS["mixed"])()
     if name == "with_portable_kernels":
-        first, *others = program.graph.outputs
-        program = Program(graph_of(program.graph.inputs, [call(aten.neg.default, first), *others]), program.states)
+        first, *others = program.default.graph.outputs
+        program = stateful(
+            graph_of(program.default.graph.inputs, [call(aten.neg.default, first), *others]),
+            [program.states["state0"].initial],
+        )
     file, calls = written(program), calls_for(program)
     host.register_with_executorch(needs(file).npu_config)
     method = Runtime.get().load_program(file).load_method("forward")

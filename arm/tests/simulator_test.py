@@ -11,18 +11,17 @@ from ethosu import mlw_codec
 from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.dispatch import compile_partition
 from arm.formats.ethos_u_payload import pack, unpack
-from arm.ir import builtin
+from arm.ir.interpreter import run_tosa
 from arm.simulator.commands import read_driver_payload
 from arm.simulator.errors import SimulationError
 from arm.simulator.run import run_driver_payload, run_payload
 from arm.simulator.scaling import DOUBLE, NATURAL, TRUNCATE, scale
 from arm.simulator.weight_stream import decode_weights
 from arm.testing.ethos_u_graphs import FAMILIES, RandomSketch
-from arm.testing.sketch import Sketch
+from arm.testing.sketch import Sketch, compile_graph
 
-NPUS = [name for name, target in TARGETS.items() if target.is_u55_like]
+NPUS = [name for name, target in TARGETS.items() if target.family in ("u55", "u65")]
 SEEDS = int(os.environ.get("SIMULATOR_SEEDS", len(NPUS)))
 
 
@@ -31,7 +30,7 @@ def as_bytes(tensors):
 
 
 def compiled(sketch, npu="ethos-u55-128", **options):
-    return compile_partition(sketch.graph(), Options(TARGETS[npu], **options), "test").payload
+    return compile_graph(sketch.graph(), Options(TARGETS[npu], **options)).payload
 
 
 def commands_of(payload):
@@ -43,7 +42,7 @@ def commands_of(payload):
 def test_command_stream_equals_graph(family, seed):
     sketch = RandomSketch(family, seed)
     payload = compiled(sketch, NPUS[seed % len(NPUS)], direct_drive=sketch.pick(False, False, True))
-    assert run_payload(payload, as_bytes(sketch.sample)) == as_bytes(builtin.run(sketch.graph(), sketch.sample))
+    assert run_payload(payload, as_bytes(sketch.sample)) == as_bytes(run_tosa(sketch.graph(), sketch.sample))
 
 
 @pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u65-512"])
@@ -51,7 +50,7 @@ def test_stripes_through_rolling_buffers(npu):
     sketch = RandomSketch("network", 0)
     payload = compiled(sketch, npu, memory_mode="Shared_Sram", extra_flags=("--optimise=Size",))
     assert any(name == "IFM_BASE2" and value for _, name, value in commands_of(payload))
-    assert run_payload(payload, as_bytes(sketch.sample)) == as_bytes(builtin.run(sketch.graph(), sketch.sample))
+    assert run_payload(payload, as_bytes(sketch.sample)) == as_bytes(run_tosa(sketch.graph(), sketch.sample))
 
 
 @pytest.mark.parametrize(

@@ -9,43 +9,47 @@ from arm.base.errors import CheckError, InputError, Unsupported
 from arm.base.isolate import Failed, isolated
 from arm.engines import reference
 from arm.formats.tosa_file import deserialize, serialize
-from arm.ir import builtin
-from arm.ir import operators as spec
+from arm.ir.attributes import Branch, Loop
+from arm.ir.builtin import KERNELS
 from arm.ir.graph import INT48, Graph, Node, Value
+from arm.ir.interpreter import run_tosa
+from arm.ir.operators import OPERATORS
+from arm.ir.shapes import InvalidIR
+from arm.ir.verifier import check_tosa, verify
 from arm.testing.sketch import Sketch, assert_same, random_tensor
-from arm.testing.tosa_cases import IMAGE, POOL, X, every_form
+from arm.testing.tosa_cases import IMAGE, POOL, TOSA_OPERATORS, X, every_form
 
 needs_reference = pytest.mark.skipif(not reference.available(), reason="the TOSA reference model is not installed")
 
 
 def through_a_file(graph, inputs):
-    return builtin.run(deserialize(serialize(graph)), inputs)
+    return run_tosa(deserialize(serialize(graph)), inputs)
 
 
 ENGINES = pytest.mark.parametrize(
-    "run", [builtin.run, through_a_file, pytest.param(reference.run, marks=needs_reference, id="reference")]
+    "run", [run_tosa, through_a_file, pytest.param(reference.run, marks=needs_reference, id="reference")]
 )
 
 
 def test_every_operator_of_tosa_1_0_is_implemented():
     names = {name.lower() for name, code in ts.Op.__members__.items() if 0 < int(code) <= int(ts.Op.WHILE_LOOP)}
-    assert set(builtin.OPERATORS) == names - {"const", "custom"} == {*spec.OPERATORS, "cond_if", "while_loop"}
+    assert set(KERNELS) == names - {"const", "custom", "cond_if", "while_loop"} == set(TOSA_OPERATORS)
 
 
 @needs_reference
-@pytest.mark.parametrize("op", spec.OPERATORS)
+@pytest.mark.parametrize("op", TOSA_OPERATORS)
 def test_builtin_matches_the_reference_model(op):
     graph, sample = every_form(op)
-    assert_same(builtin.run(graph, sample), reference.run(graph, sample))
+    assert_same(run_tosa(graph, sample), reference.run(graph, sample))
 
 
-@pytest.mark.parametrize("op", spec.OPERATORS)
+@pytest.mark.parametrize("op", TOSA_OPERATORS)
 def test_a_file_reads_back(op):
     graph, sample = every_form(op)
-    file, outputs = serialize(graph), builtin.run(graph, sample)
+    file, outputs = serialize(graph), run_tosa(graph, sample)
     assert [(t.shape, t.dtype) for t in outputs] == [(value.shape, value.dtype) for value in graph.outputs]
     assert serialize(deserialize(file)) == file
-    assert_same(builtin.run(deserialize(file), sample), outputs)
+    assert_same(run_tosa(deserialize(file), sample), outputs)
 
 
 def ints(numbers, dtype=int32):
@@ -114,7 +118,7 @@ def test_sums_beyond_the_precision_of_float32_are_exact(dtype, depth):
     )
     rows, taps = sketch.sample[0][0, 0].long(), w.data[:, 0].long()
     wanted = rows[:-1] @ taps[:, 0].T + rows[1:] @ taps[:, 1].T
-    assert torch.equal(builtin.run(sketch.graph(), sketch.sample)[0][0, 0].long(), wanted)
+    assert torch.equal(run_tosa(sketch.graph(), sketch.sample)[0][0, 0].long(), wanted)
 
 
 @ENGINES
@@ -142,41 +146,56 @@ def test_control_flow(run, start, end):
             "then_graph": scalar_graph(lambda inner, x: inner.op("add", x, x)),
             "else_graph": scalar_graph(lambda inner, x: inner.op("negate", x)),
         }
-        sketch.nodes.append(Node("cond_if", (positive, x), (result,), graphs))
+        sketch.nodes.append(Node("cond_if", (positive, x), (result,), Branch(**graphs)))
         return result
 
     small = scalar_graph(lambda sketch, x: sketch.op("greater", Value.constant(ints([100])), x, dtype=torch.bool))
     x, y = Value((1,), int32), Value((1,), int32)
-    loop = Node("while_loop", (x,), (y,), {"cond_graph": small, "body_graph": scalar_graph(branch)})
-    spec.check(loop)
+    loop = Node("while_loop", (x,), (y,), Loop(small, scalar_graph(branch)))
+    check_tosa(loop)
     assert run(Graph([x], [loop], [y]), [ints([start])])[0].item() == end
+
+
+def lone(op, inputs, output, attrs):
+    node = Node(op, tuple(Value(*kind) for kind in inputs), (Value(*output),), OPERATORS[op].attributes(**attrs))
+    return Graph(list(node.inputs), [node], list(node.outputs))
 
 
 @pytest.mark.parametrize(
     ("op", "inputs", "output", "attrs", "reason"),
     [
         ("add", [(X, int8), (X, int8)], (X, int8), {}, r"ADD has no form \(int8, int8\) -> int8"),
-        ("add", [(X, int32), ((5,), int32)], (X, int32), {}, "3 dimensions"),
-        ("add", [(X, int32), ((2, 3, 4), int32)], (X, int32), {}, "cannot broadcast"),
         ("abs", [((1,) * 7, int32)], ((1,) * 7, int32), {}, "at most 6 dimensions"),
         ("abs", [((0,), int32)], ((0,), int32), {}, "no empty tensor"),
-        ("abs", [(X, int32)], ((30,), int32), {}, "gives the shape"),
         ("concat", [((1,), int8)] * 65, ((65,), int8), {"axis": 0}, "at most 64 tensors"),
-        ("reverse", [(X, int8)], (X, int8), {}, "needs the attribute axis"),
+        ("rescale", [(X, int32)], (X, uint8), QUARTER, "unsigned"),
+        ("sum", [(X, float32)], ((2, 1, 5), float32), {"axes": (1,), "factor": 1.0}, "has no form"),
+    ],
+)
+def test_a_limit_of_tosa_is_unsupported_but_valid(op, inputs, output, attrs, reason):
+    verify(graph := lone(op, inputs, output, attrs))
+    with pytest.raises(Unsupported, match=reason):
+        check_tosa(graph.nodes[0])
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "output", "attrs", "fault"),
+    [
+        ("add", [(X, int32), ((5,), int32)], (X, int32), {}, "3 dimensions"),
+        ("add", [(X, int32), ((2, 3, 4), int32)], (X, int32), {}, "cannot broadcast"),
+        ("abs", [(X, int32)], ((30,), int32), {}, "gives the shape"),
         ("reverse", [(X, int8)], (X, int8), {"axis": -1}, "no axis -1"),
         ("slice", [(X, int8)], (X, int8), {"start": (0, 0, 1)}, "outside its input"),
         ("max_pool2d", [(IMAGE, int8)], (IMAGE, int8), {**POOL, "stride": (4, 1)}, "last window"),
         ("negate", [(X, int16)], (X, int16), {"input_zp": 1}, "no input_zp of 1"),
         ("rescale", [(X, int8)], (X, int8), {"multiplier": (1,), "shift": (63,)}, "shifts from 2 to 62"),
         ("rescale", [(X, INT48)], (X, int8), QUARTER, "multiplier out of range"),
-        ("rescale", [(X, int32)], (X, uint8), QUARTER, "unsigned"),
         ("clamp", [(X, int8)], (X, int8), {"min": 0, "max": 128}, "no range"),
-        ("softmax", [(X, int8)], (X, int8), {}, "does not exist"),
     ],
 )
-def test_an_invalid_node_is_refused(op, inputs, output, attrs, reason):
-    with pytest.raises(Unsupported, match=reason):
-        spec.check(Node(op, tuple(Value(*kind) for kind in inputs), (Value(*output),), attrs))
+def test_a_wrong_shape_or_attribute_is_invalid(op, inputs, output, attrs, fault):
+    with pytest.raises(InvalidIR, match=fault):
+        check_tosa(lone(op, inputs, output, attrs).nodes[0])
 
 
 def test_an_old_or_damaged_file_is_bad_input():

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 from arm.base.errors import InputError
 from arm.compiler.lowering.rules import keeps
 from arm.formats.pte_reader import read_pte
-from arm.frontend.trace import trace
+from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import run
 from arm.testing.cases.case import Case
 from arm.testing.cases.harness import build, check
@@ -19,7 +19,7 @@ LAST = IMAGE.contiguous(memory_format=torch.channels_last)
 
 
 def traced(model, *inputs, warn=lambda _: None):
-    return trace(Case("", model, *inputs).exported, keeps(quantized=False), warn)
+    return TorchSource.of(Case("", model, *inputs).exported).trace(keeps(quantized=False), warn)
 
 
 def view_made_before_a_write(x):
@@ -88,13 +88,13 @@ WRITES = [
 
 @pytest.mark.parametrize("model", WRITES)
 def test_writes_become_pure_calls(model):
-    graph, other = traced(model, X).graph, randn(X.shape)
-    assert not any(node.attrs["target"]._schema.is_mutable for node in graph.nodes)
+    graph, other = traced(model, X).default.graph, randn(X.shape)
+    assert not any(node.attrs.target._schema.is_mutable for node in graph.nodes)
     torch.testing.assert_close(run(graph, [other]), tree_leaves(model(other)))
 
 
 def test_constants_are_folded_and_unused_calls_dropped():
-    graph = traced(lambda x: (x.exp(), x + torch.arange(5.0).sin() * 2)[1], X).graph
+    graph = traced(lambda x: (x.exp(), x + torch.arange(5.0).sin() * 2)[1], X).default.graph
     assert [node.origin.op for node in graph.nodes] == ["aten.add.Tensor"]
     assert "case.py:" in graph.nodes[0].origin.source  # Export records the line in forward().
 
@@ -115,17 +115,21 @@ class History(nn.Module):
 def test_only_a_buffer_that_is_written_becomes_state(functional):
     model = History()
     exported = torch.export.export(copy.deepcopy(model), (randn(3),))
-    program = trace(exported.run_decompositions({}) if functional else exported, keeps(quantized=False))
-    (state,) = program.states
+    source = TorchSource.of(exported.run_decompositions({}) if functional else exported)
+    program = source.trace(keeps(quantized=False), pytest.fail)
+    assert list(program.states) == ["past"]
+    state = program.states["past"].initial
     for x in randn(3, 3):
-        y, state = run(program.graph, [x, state])
+        y, state = run(program.default.graph, [x, state])
         torch.testing.assert_close(y, model(x))
 
 
 @pytest.mark.parametrize("functional", [False, True])
 def test_a_write_to_an_input_warns(functional):
     exported, warnings = Case("", lambda x, y: x.add_(y) * 2, X, X + 1).exported, []
-    trace(exported.run_decompositions({}) if functional else exported, keeps(quantized=False), warnings.append)
+    TorchSource.of(exported.run_decompositions({}) if functional else exported).trace(
+        keeps(quantized=False), warnings.append
+    )
     assert len(warnings) == 1 and "writes to its input inputs_0" in warnings[0]
     traced(lambda x: x.clone().add_(1), X, warn=pytest.fail)
 
@@ -145,21 +149,21 @@ def test_what_cannot_be_traced_is_a_clear_error(model, message):
 
 
 def steps_of(built):
-    return [node.op for node in read_pte(built.pte.data).graph.nodes]
+    return [node.op for node in read_pte(built.pte.data).default.graph.nodes]
 
 
 @pytest.mark.parametrize("target", ["TOSA-1.0+INT", "TOSA-1.0+FP", "ethos-u55-128"])
 def test_a_channels_last_input_is_read_as_it_lies(target):
     built = check(Case("", nn.Conv2d(3, 4, 3), LAST), target)
-    graph = read_pte(built.pte.data).graph
+    graph = read_pte(built.pte.data).default.graph
     assert graph.inputs[0].dim_order == graph.outputs[0].dim_order == (0, 2, 3, 1)
-    (delegate,) = (node.attrs["delegate"] for node in built.program.graph.nodes if node.op == "delegate")
+    (delegate,) = (node.attrs.delegate for node in built.program.default.graph.nodes if node.op == "delegate")
     assert "call" not in steps_of(built) and all(node.op != "transpose" for node in delegate.graph.nodes)
 
 
 def test_each_output_keeps_its_dim_order():
     built = check(Case("", lambda x: (x.relu(), x.relu().contiguous()), LAST), "TOSA-1.0+INT")
-    orders = [value.dim_order or (0, 1, 2, 3) for value in read_pte(built.pte.data).graph.outputs]
+    orders = [value.dim_order or (0, 1, 2, 3) for value in read_pte(built.pte.data).default.graph.outputs]
     assert orders == [(0, 2, 3, 1), (0, 1, 2, 3)]
 
 

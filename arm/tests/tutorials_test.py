@@ -16,11 +16,10 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, 
 
 import arm
 from arm.base.errors import InputError
-from arm.engines.executor import Executor
 from arm.ethosu import EthosUCompileSpec, EthosUPartitioner
-from arm.formats.pte_reader import describe_pte, read_pte
+from arm.formats.pte_reader import read_pte
 from arm.formats.tosa_file import deserialize
-from arm.ir import builtin
+from arm.ir.interpreter import Executor
 from arm.quantizer import (
     EthosUQuantizer,
     TOSAQuantizer,
@@ -30,6 +29,7 @@ from arm.quantizer import (
     get_symmetric_quantization_config,
     get_uint8_io_quantization_config,
 )
+from arm.testing.programs import kernels_of
 from arm.tosa import TosaCompileSpec, TOSAPartitioner
 from arm.vgf import VgfCompileSpec, VgfPartitioner
 
@@ -77,15 +77,15 @@ def lower(module, inputs, partitioner, folder, passes=lambda edge: edge):
 def executor(data, folder):
     """Runs the file, and a delegate that holds no TOSA graph by the only one that was dumped."""
     program = read_pte(data)
-    for delegate in (node.attrs["delegate"] for node in program.graph.nodes if node.op == "delegate"):
+    for delegate in (node.attrs.delegate for node in program.default.graph.nodes if node.op == "delegate"):
         if not delegate.graph:
             (dumped,) = folder.glob("*.tosa")
             delegate.graph = deserialize(dumped.read_bytes())
-    return Executor(program, lambda delegate, inputs, _: builtin.run(delegate.graph, inputs))
+    return Executor(program)
 
 
 def backends(data):
-    return [node.attrs["delegate"].backend for node in read_pte(data).graph.nodes if node.op == "delegate"]
+    return [node.attrs.delegate.backend for node in read_pte(data).default.graph.nodes if node.op == "delegate"]
 
 
 def sqnr(expected, actual):
@@ -103,7 +103,7 @@ def test_ethos_u_tutorial(tmp_path):
     )
     module = quantize(Add(), inputs, EthosUQuantizer(spec).set_global(get_symmetric_quantization_config()))
     data = lower(module, inputs, EthosUPartitioner(spec), tmp_path)
-    assert backends(data) == ["EthosUBackend"] and set(describe_pte(data).kernels) == EDGE_KERNELS
+    assert backends(data) == ["EthosUBackend"] and set(kernels_of(data)) == EDGE_KERNELS
     assert executor(data, tmp_path).run(inputs)[0].item() == pytest.approx(2, abs=0.02)
 
 
@@ -116,7 +116,7 @@ def test_vgf_tutorial(tmp_path, profile):
         module = quantize(module, inputs, VgfQuantizer(spec).set_global(config))
     data = lower(module, inputs, VgfPartitioner(spec), tmp_path)
     assert backends(data) == ["VgfBackend"]
-    assert set(describe_pte(data).kernels) == (set() if profile == "TOSA-1.0+FP" else EDGE_KERNELS)
+    assert set(kernels_of(data)) == (set() if profile == "TOSA-1.0+FP" else EDGE_KERNELS)
     assert sqnr(sum(inputs), executor(data, tmp_path).run(inputs)) > 35
 
 
@@ -132,7 +132,7 @@ def test_the_file_keeps_the_quantizers_scales(tmp_path, config, floor):
     inputs, spec = (torch.randn(1, 3, 8, 8),), EthosUCompileSpec("ethos-u85-256")
     module = quantize(convnet(), inputs, EthosUQuantizer(spec).set_global(config))
     data = lower(module, inputs, EthosUPartitioner(spec), tmp_path)
-    assert backends(data) == ["EthosUBackend"] and set(describe_pte(data).kernels) == EDGE_KERNELS
+    assert backends(data) == ["EthosUBackend"] and set(kernels_of(data)) == EDGE_KERNELS
     assert sqnr(module(*inputs), executor(data, tmp_path).run(inputs)) > floor
 
 
@@ -148,7 +148,7 @@ def test_quantization_aware_training(tmp_path):
     module = convert_pt2e(prepared)
     move_exported_model_to_eval(module)
     data = lower(module, (x,), EthosUPartitioner(spec), tmp_path)
-    assert set(describe_pte(data).kernels) == EDGE_KERNELS
+    assert set(kernels_of(data)) == EDGE_KERNELS
     outputs = executor(data, tmp_path).run([x])
     assert outputs[0].argmax(1).tolist() == labels.tolist() and sqnr(module(x), outputs) > 35
 
@@ -159,7 +159,7 @@ def test_a_layer_left_in_float_stays_on_the_cpu(tmp_path):
     quantizer = TOSAQuantizer(spec).set_global(get_symmetric_quantization_config()).set_module_name("1", None)
     data = lower(quantize(model, inputs, quantizer), inputs, TOSAPartitioner(spec), tmp_path)
     assert backends(data) == ["TOSABackend"] * 2
-    assert set(describe_pte(data).kernels) == {*EDGE_KERNELS, "aten::tanh.out"}
+    assert set(kernels_of(data)) == {*EDGE_KERNELS, "aten::tanh.out"}
     assert sqnr(model(*inputs), executor(data, tmp_path).run(inputs)) > 30
 
 
@@ -173,8 +173,8 @@ def test_exir_makes_inputs_and_outputs_uint8(tmp_path):
 
     data = lower(module, inputs, TOSAPartitioner(spec), tmp_path, passes)
     run = executor(data, tmp_path)
-    (given,), (made,) = run.program.graph.inputs, run.program.graph.outputs
-    assert (given.dtype, made.dtype, describe_pte(data).kernels) == (torch.uint8, torch.uint8, ())
+    (given,), (made,) = run.program.default.graph.inputs, run.program.default.graph.outputs
+    assert (given.dtype, made.dtype, kernels_of(data)) == (torch.uint8, torch.uint8, ())
     (result,) = run.run([(inputs[0] / given.quant.scale + given.quant.zero_point).round().clamp(0, 255).byte()])
     assert sqnr(module(*inputs), [(result.float() - made.quant.zero_point) * made.quant.scale]) > 35
 
@@ -194,7 +194,7 @@ def test_state_layout_and_structure_are_kept(tmp_path):
     model, x = Model().requires_grad_(False), torch.randn(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
     partitioner = TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP"))
     run = executor(lower(copy.deepcopy(model), ({"x": x}, 3), partitioner, tmp_path), tmp_path)
-    assert run.program.graph.inputs[0].dim_order == (0, 2, 3, 1)
+    assert run.program.default.graph.inputs[0].dim_order == (0, 2, 3, 1)
     for _ in range(2):
         torch.testing.assert_close(run.run([x]), tree_leaves(model({"x": x}, 3)))
 

@@ -1,28 +1,31 @@
-"""Each case is wrong on the simulator without its fence, and right with it."""
+"""Each fault's cases are right with its rewrite and wrong without, so a test fails when Vela is fixed."""
+
+from importlib.metadata import version
 
 import pytest
 import torch
 from torch import int8, int16, int32
 
+from arm.base.errors import Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.backends.ethos_u import backend as ethos_u
-from arm.compiler.backends.ethos_u.vela_fences import with_fences
-from arm.compiler.dispatch import compile_partition
-from arm.formats.tosa_file import serialize_with_nodes
-from arm.ir import builtin
+from arm.compiler.backends.ethos_u.backend import compile_as_it_is
+from arm.compiler.backends.ethos_u.vela_faults import FAULTS, avoid_vela_faults
+from arm.ir.interpreter import run_tosa
+from arm.ir.verifier import verify
 from arm.simulator.errors import SimulationError
 from arm.simulator.run import run_payload
-from arm.testing.sketch import Sketch
+from arm.testing.sketch import Sketch, assert_same
 
-OPTIONS = Options(TARGETS["ethos-u55-128"])
+U55, U85 = Options(TARGETS["ethos-u55-128"]), Options(TARGETS["ethos-u85-256"])
+IMAGE = (1, 8, 8, 4)
 
 
 def sliced(s, whole, start, shape, dtype=int8):
     return s.op("slice", s.input(whole, dtype), start=start, shape=shape)
 
 
-def widened(s, x):
+def as_int32(s, x):
     return s.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,))
 
 
@@ -44,72 +47,157 @@ def outer_difference_of_a_shared_input(s):
     x = s.input((2, 5, 6))
     again = s.op("reshape", s.op("reshape", x, shape=(1, 2, 5, 6)), shape=(2, 5, 6))
     columns = s.op("transpose", again, perms=(0, 2, 1))
-    outer = s.op("sub", widened(s, s.op("reshape", x, shape=(10, 6, 1))), widened(s, s.input((10, 1, 6))))
-    other = widened(s, s.op("reshape", columns, shape=(1, 60)))
+    outer = s.op("sub", as_int32(s, s.op("reshape", x, shape=(10, 6, 1))), as_int32(s, s.input((10, 1, 6))))
+    other = as_int32(s, s.op("reshape", columns, shape=(1, 60)))
     return s.op("concat", other, s.op("reshape", outer, shape=(1, 360)), axis=1)
 
 
+def scaled(s, x, dtype, scale, **attrs):
+    return s.op("rescale", x, dtype=dtype, multiplier=(int(scale * 4096),), shift=(12,), **attrs)
+
+
+def add_of_whole_scales(s):
+    x = s.input(IMAGE)
+    a, b = scaled(s, x, int32, 3), scaled(s, s.input(IMAGE), int32, 7)
+    s.rescale(s.op("add", a, b), int8, 3)
+
+
+def zeros_around_a_zero_point(s):
+    x = s.input(IMAGE)
+    padded = s.op("pad", x, padding=((0, 0), (1, 1), (1, 1), (0, 0)))
+    window = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1), "input_zp": 99}
+    s.op("conv2d", padded, s.constant((2, 3, 3, 4)), s.constant((2,), int32), dtype=int32, **window)
+
+
+def scaled_maximum(s):
+    x = s.input(IMAGE)
+    largest = s.op("max_pool2d", x, kernel=(2, 2), stride=(2, 2), pad=(0, 0, 0, 0))
+    scaled(s, s.op("reshape", largest, shape=(64,)), int8, 0.5)
+
+
+def saturation_between_rescales(s):
+    x = s.input(IMAGE)
+    scaled(s, scaled(s, s.op("mul", x, x, dtype=int32), int8, 1), int16, 3)
+
+
+def reshaped_minimum(s):
+    x = s.input(IMAGE)
+    s.op("reshape", s.op("reduce_min", s.op("reshape", x, shape=(16, 16)), axis=1), shape=(4, 4))
+
+
+def transposes_that_cancel(s):
+    x = s.input(IMAGE)
+    turned = s.op("transpose", s.op("reshape", s.conv(x, 16), shape=(4, 16, 16)), perms=(1, 0, 2))
+    s.op("transpose", turned, perms=(1, 0, 2))
+
+
+def int16_convolution(s):
+    x = s.input(IMAGE)
+    s.conv(scaled(s, x, int16, 1), 4)
+
+
+def output_between_transposes(s):
+    first = s.op("transpose", s.input((4, 8, 16)), perms=(1, 0, 2))
+    return first, s.op("transpose", first, perms=(0, 2, 1))
+
+
+def product_with_a_transposed_output(s):
+    keys = clamped(s, s.input((1, 8, 8, 16)))
+    columns = s.op("transpose", s.op("reshape", keys, shape=(8, 8, 16)), perms=(0, 2, 1))
+    return keys, s.op("matmul", s.input((8, 3, 16)), columns, dtype=int32)
+
+
+# Each name starts with that of its fault.
 CASES = {
+    "reduce_min_beside_a_reshape": reshaped_minimum,
+    "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
+    "int16_cast_into_a_convolution": int16_convolution,
+    "rescale_after_one_that_saturates": saturation_between_rescales,
+    "add_of_whole_scales": add_of_whole_scales,
+    "output_between_two_views": output_between_transposes,
+    "transposed_second_factor": product_with_a_transposed_output,
     "scalar_first_in_five_axes": lambda s: s.op("sub", s.constant((1,) * 5, int32), s.input((3,) * 5, int32)),
-    "reshape_then_broadcast_of_both": outer_difference_of_a_shared_input,
-    "slice_then_transpose_then_matmul": gram_matrix_of_a_slice,
-    "slice_then_reduce_max": lambda s: s.op("reduce_max", sliced(s, (1, 4, 2, 8), (0, 0, 0, 3), (1, 4, 2, 4)), axis=3),
-    "slice_then_reduce_sum": lambda s: s.op(
-        "reduce_sum", widened(s, sliced(s, (1, 6, 4, 12), (0, 0, 0, 0), (1, 6, 2, 3), int16)), axis=3
+    "both_operands_broadcast": outer_difference_of_a_shared_input,
+    "slice_into_a_split_operator transpose_then_matmul": gram_matrix_of_a_slice,
+    "slice_into_a_split_operator reduce_max": lambda s: s.op(
+        "reduce_max", sliced(s, (1, 4, 2, 8), (0, 0, 0, 3), (1, 4, 2, 4)), axis=3
     ),
-    "slice_then_matmul": lambda s: s.op(
+    "slice_into_a_split_operator reduce_sum": lambda s: s.op(
+        "reduce_sum", as_int32(s, sliced(s, (1, 6, 4, 12), (0, 0, 0, 0), (1, 6, 2, 3), int16)), axis=3
+    ),
+    "slice_into_a_split_operator matmul": lambda s: s.op(
         "matmul", sliced(s, (1, 9, 33), (0, 0, 9), (1, 9, 5)), s.input((1, 5, 3)), dtype=int32
     ),
-    "slice_then_batched_pool": lambda s: pooled(
+    "slice_into_a_split_operator batched_pool": lambda s: pooled(
         s, sliced(s, (2, 4, 12, 4), (0, 2, 0, 2), (2, 1, 12, 2)), (2, 2), pad=(1, 0, 1, 0)
     ),
-    "reduce_max_then_pad": lambda s: s.op("pad", s.op("reduce_max", s.input((6, 4)), axis=1), padding=((2, 0), (0, 0))),
-    "reduce_max_then_concat": lambda s: s.op(
+    "split_operator_into_a_concat pad": lambda s: s.op(
+        "pad", s.op("reduce_max", s.input((6, 4)), axis=1), padding=((2, 0), (0, 0))
+    ),
+    "split_operator_into_a_concat concat": lambda s: s.op(
         "concat", s.op("reduce_max", s.input((1, 4, 1, 1)), axis=1), s.input((1, 1, 2, 1)), axis=2
     ),
-    "reshape_then_reduce_max": lambda s: s.op(
+    "extreme_after_a_reshape": lambda s: s.op(
         "reduce_max", s.op("reshape", pooled(s, s.input((1, 2, 256, 1)), (2, 1)), shape=(1, 1, 1, 1, 256)), axis=4
     ),
-    "resize_then_rescale": lambda s: widened(
+    "rescale_after_a_nearest_resize": lambda s: as_int32(
         s, s.op("resize", s.input((1, 3, 6, 12)), mode="nearest", scale=(4, 2, 4, 2), offset=(-1, -1), border=(1, 1))
     ),
 }
 
 
-def run_unmended(sketch):
-    graph = sketch.graph()
-    payload = ethos_u.compile_tosa(graph, *serialize_with_nodes(graph), OPTIONS).payload
-    return run_payload(payload, [tensor.numpy().tobytes() for tensor in sketch.sample])
+def simulated(graph, sample):
+    return run_payload(compile_as_it_is(graph, U55).payload, [tensor.numpy().tobytes() for tensor in sample])
+
+
+def is_right(graph, sample, sweeps):
+    """No simulator runs a U85's stream, so there it is enough that Vela makes one."""
+    expected = [tensor.numpy().tobytes() for tensor in run_tosa(graph, sample)]
+    try:
+        compile_as_it_is(avoid_vela_faults(graph, U85.target, sweeps), U85)
+        return simulated(avoid_vela_faults(graph, U55.target, sweeps), sample) == expected
+    except (SimulationError, Unsupported):
+        return False
+
+
+def test_each_fault_has_a_case_and_the_version_of_vela():
+    faults = {fault.name: fault.version for sweep in FAULTS for fault in sweep}
+    assert faults == {name.split()[0]: version("ethos-u-vela") for name in CASES}
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_fence_is_needed_and_enough(name):
+def test_the_rewrite_is_needed_and_enough(name):
     sketch = Sketch()
-    CASES[name](sketch)
-    graph, inputs = sketch.graph(), [tensor.numpy().tobytes() for tensor in sketch.sample]
-    (expected,) = builtin.run(graph, sketch.sample)
-    assert builtin.run(with_fences(graph), sketch.sample)[0].equal(expected)
-    assert run_payload(compile_partition(graph, OPTIONS, name).payload, inputs) == [expected.numpy().tobytes()]
+    outputs = CASES[name](sketch)
+    graph = sketch.graph(*outputs) if isinstance(outputs, tuple) else sketch.graph()
+    before = str(graph)
+    for options in (U55, U85):
+        verify(safe := avoid_vela_faults(graph, options.target))
+        assert_same(run_tosa(safe, sketch.sample), run_tosa(graph, sketch.sample))
+    verify(graph)
+    assert str(graph) == before and is_right(graph, sketch.sample, FAULTS)
+    others = [[fault for fault in sweep if fault.name != name.split()[0]] for sweep in FAULTS]
+    assert not is_right(graph, sketch.sample, others), "Vela now gets this right: the rewrite can go"
 
-    try:
-        outputs = run_unmended(sketch)
-    except SimulationError:
-        return
-    assert outputs != [expected.numpy().tobytes()], "Vela now gets this right: the fence can go"
+
+@pytest.mark.parametrize("build", [scaled_maximum, transposes_that_cancel])
+def test_what_vela_5_2_has_fixed_stays_right(build):
+    build(sketch := Sketch())
+    assert is_right(sketch.graph(), sketch.sample, FAULTS)
 
 
-def test_a_plain_graph_gets_no_fence():
+def test_a_plain_graph_gets_no_barrier():
     sketch = Sketch()
     x = sketch.conv(sliced(sketch, (1, 8, 8, 8), (0, 1, 1, 0), (1, 4, 4, 8)), 8)
     sketch.op("concat", clamped(sketch, x), sketch.input(x.shape), axis=3)
     graph = sketch.graph()
-    assert [node.outputs for node in with_fences(graph).nodes] == [node.outputs for node in graph.nodes]
+    assert str(avoid_vela_faults(graph, U55.target)) == str(graph)
 
 
 def test_a_product_with_a_long_shift_is_at_most_one_step_off():
     sketch = Sketch()
     sketch.op("mul", sketch.input((40, 8), int32), sketch.input((40, 8), int32), shift=33)
-    (data,), (expected,) = run_unmended(sketch), builtin.run(sketch.graph(), sketch.sample)
+    (data,), (expected,) = simulated(sketch.graph(), sketch.sample), run_tosa(sketch.graph(), sketch.sample)
     assert (torch.frombuffer(bytearray(data), dtype=int32) - expected.flatten()).abs().max() == 1
 
 
@@ -119,4 +207,4 @@ def test_the_wait_that_vela_leaves_out_after_a_batch_of_two_is_reported():
     x = sketch.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=67)
     sketch.rescale(sketch.op("reduce_sum", x, axis=0), int8, 1)
     with pytest.raises(SimulationError, match="NPU_OP_KERNEL_WAIT is missing"):
-        run_unmended(sketch)
+        simulated(sketch.graph(), sketch.sample)

@@ -6,31 +6,29 @@ from torch import int8, int16, int32
 
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.backends.ethos_u import backend as ethos_u
-from arm.compiler.backends.ethos_u.tuning import tuned
-from arm.compiler.backends.ethos_u.vela_hazards import without_hazards
+from arm.compiler.backends.ethos_u.backend import compile_as_it_is
+from arm.compiler.backends.ethos_u.tuning import tune
+from arm.compiler.backends.ethos_u.vela_faults import avoid_vela_faults
 from arm.compiler.backends.ethos_u.vela_transposes import plan_transpose
-from arm.formats.tosa_file import serialize_with_nodes
-from arm.ir import builtin
+from arm.ir.interpreter import run_tosa
 from arm.simulator.run import run_payload
-from arm.testing.sketch import Sketch, assert_same, random_tensor
+from arm.testing.sketch import Sketch, assert_same, estimate, random_tensor
 
 U55, U85 = Options(TARGETS["ethos-u55-128"]), Options(TARGETS["ethos-u85-256"])
 IMAGE = (1, 16, 16, 32)
 
 
-def compiled_as_it_is(graph, options):
-    graph = without_hazards(graph, options.target)
-    return ethos_u.compile_tosa(graph, *serialize_with_nodes(graph), options)
+def compiled_untuned(graph, options):
+    return compile_as_it_is(avoid_vela_faults(graph, options.target), options)
 
 
 def assert_exact(graph, sample):
     """Only a U55 can be simulated, so it also runs the forms that are meant for a U85."""
-    wanted = builtin.run(graph, sample)
+    wanted = run_tosa(graph, sample)
     for options in (U55, U85):
-        form = tuned(graph, options.target)
-        assert_same(builtin.run(form, sample), wanted)
-        outputs = run_payload(compiled_as_it_is(form, U55).payload, [x.numpy().tobytes() for x in sample])
+        form = tune(graph, options.target)
+        assert_same(run_tosa(form, sample), wanted)
+        outputs = run_payload(compiled_untuned(form, U55).payload, [x.numpy().tobytes() for x in sample])
         assert outputs == [x.numpy().tobytes() for x in wanted]
 
 
@@ -71,14 +69,14 @@ def test_each_form_is_exact_and_faster(targets, build):
     graph = sketch.graph(build(sketch))
     assert_exact(graph, sketch.sample)
     for options in targets:
-        assert ethos_u.estimate(graph, options).cycles < 0.7 * compiled_as_it_is(graph, options).cycles
+        assert estimate(graph, options).cycles < 0.7 * compiled_untuned(graph, options).cycles
 
 
 def test_what_is_already_fused_is_left_alone():
     sketch = Sketch()
     parts = [looked_up(sketch, sketch.conv(sketch.input(IMAGE), 16)) for _ in "ab"]
     sketch.op("transpose", sketch.conv(sketch.op("concat", *parts, axis=3), 16), perms=(0, 3, 1, 2))
-    assert [layer.op for layer in ethos_u.estimate(sketch.graph(), U85).layers] == ["Conv2D"] * 3
+    assert [layer.op for layer in estimate(sketch.graph(), U85).layers] == ["Conv2D"] * 3
 
 
 @pytest.mark.parametrize("on_u55", [False, True])

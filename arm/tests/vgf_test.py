@@ -6,11 +6,10 @@ import torch
 from arm.base.errors import CheckError, InputError, Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.dispatch import compile_partition
 from arm.engines import reference, vulkan
-from arm.ir import builtin
 from arm.ir.graph import Graph, Node, Value
-from arm.testing.sketch import Sketch, assert_same
+from arm.ir.interpreter import run_tosa
+from arm.testing.sketch import Sketch, assert_same, compile_graph
 
 pytest.importorskip("model_converter", reason="Arm's model converter is not installed")
 needs_vulkan = pytest.mark.skipif(not vulkan.available(), reason="the scenario runner or lavapipe is not installed")
@@ -37,33 +36,33 @@ def floats(sketch):
 @needs_vulkan
 @pytest.mark.parametrize("build", [integers, floats])
 @pytest.mark.parametrize(
-    "run", [builtin.run, pytest.param(reference.run, marks=needs_reference)], ids=["builtin", "reference"]
+    "run", [run_tosa, pytest.param(reference.run, marks=needs_reference)], ids=["builtin", "reference"]
 )
 def test_vulkan_matches_tosa(build, run):
     sketch = Sketch()
     graph = build(sketch)
-    delegate = replace(compile_partition(graph, VGF, "model"), graph=None)
+    delegate = replace(compile_graph(graph, VGF), graph=None)
     assert (delegate.backend, delegate.payload[:4]) == ("VgfBackend", b"VGF1")
     flat = [tensor.flatten() for tensor in sketch.sample]
     assert_same(vulkan.run_delegate(delegate, flat, graph.outputs), run(graph, sketch.sample))
 
 
 def test_the_same_graph_gives_the_same_file():
-    assert len({compile_partition(integers(Sketch()), VGF, name).payload for name in "ab"}) == 1
+    assert len({compile_graph(integers(Sketch()), VGF).payload for _ in "ab"}) == 1
 
 
 def test_the_converter_says_why_it_refuses():
-    x, y = Value((4,), torch.int32), Value((5,), torch.int32)
-    with pytest.raises(Unsupported, match=r"tosa\.abs"):
-        compile_partition(Graph([x], [Node("abs", (x,), (y,))], [y]), VGF, "model")
+    x, y = Value((4,), torch.int8), Value((4,), torch.int8)
+    with pytest.raises(Unsupported, match=r"Tosa\.Abs"):
+        compile_graph(Graph([x], [Node("abs", (x,), (y,))], [y]), VGF)
     with pytest.raises(InputError, match="Unknown argument: --no-such-flag"):
-        compile_partition(floats(Sketch()), replace(VGF, extra_flags=("--no-such-flag",)), "model")
+        compile_graph(floats(Sketch()), replace(VGF, extra_flags=("--no-such-flag",)))
 
 
 @needs_vulkan
 def test_a_damaged_file_fails_the_run():
     sketch = Sketch()
     graph = floats(sketch)
-    delegate = compile_partition(graph, VGF, "model")
+    delegate = compile_graph(graph, VGF)
     with pytest.raises(CheckError, match="failed"):
         vulkan.run_delegate(replace(delegate, payload=delegate.payload[:99]), sketch.sample, graph.outputs)

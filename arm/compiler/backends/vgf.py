@@ -5,46 +5,51 @@ import tempfile
 from pathlib import Path
 
 from arm.base.errors import InputError, Unsupported
-from arm.base.options import Options
-from arm.ir.graph import Graph, Node, Value
+from arm.compiler.backends.backend import Backend
+from arm.formats.tosa_file import serialize
+from arm.ir.builder import Builder
+from arm.ir.graph import Graph, Value
+from arm.ir.passes import PassRunner, rebuild
 from arm.ir.program import Delegate
 
-BACKEND = "VgfBackend"
 _FOLDABLE = ("clamp", "concat", "identity", "pad", "reshape", "reverse", "slice", "tile", "transpose")
 
 
-def with_distinct_outputs(graph: Graph) -> Graph:
+def _with_distinct_outputs(graph: Graph, b: Builder) -> Graph:
     """The converter folds plain copies, and the emulation layer then writes only the last of two equal outputs."""
     roots: dict[Value, Value] = {}
     for node in graph.nodes:
         if node.op in _FOLDABLE and node.inputs[0].numel == node.output.numel:
             roots[node.output] = roots.get(node.inputs[0], node.inputs[0])
-    nodes, outputs, seen = list(graph.nodes), [], set()
-    for value in graph.outputs:
-        root, size = roots.get(value, value), value.numel
-        copy = [
-            ("reshape", (size,), {}),
-            ("tile", (2 * size,), {"multiples": (2,)}),
-            ("slice", (size,), {"start": (size,)}),
-            ("reshape", value.shape, {}),
-        ]
-        for op, shape, attrs in copy if root in seen else ():
-            nodes.append(Node(op, (value,), (Value(shape, value.dtype, value.quant),), attrs))
-            value = nodes[-1].output
+    copy, seen = rebuild(graph, b, lambda *_: None), set()
+    for at, value in enumerate(graph.outputs):
+        if (root := roots.get(value, value)) in seen:
+            twice = b.tile(b.emit("reshape", copy.outputs[at], shape=(value.numel,)), (2,))
+            copy.outputs[at] = b.emit("reshape", b.slice(twice, 0, value.numel, 2 * value.numel), shape=value.shape)
         seen.add(root)
-        outputs.append(value)
-    return Graph(graph.inputs, nodes, outputs)
+    return b.graph(copy.inputs, copy.outputs)
 
 
-def compile_tosa(graph: Graph, tosa: bytes, options: Options) -> Delegate:
+class VgfBackend(Backend):
     """The payload is the .vgf file."""
+
+    def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
+        graph = runner.run("distinct_outputs", _with_distinct_outputs, graph, Builder(self.target, simplify=False))
+        flags = [word for flag in self.options.extra_flags for word in flag.split()]
+        specs = {"tosa_spec": b"TOSA-1.0+INT+FP+int16+int4", "output_format": b"vgf"}
+        specs |= {"compile_flags": " ".join(flags).encode()} if flags else {}
+        return Delegate(
+            "VgfBackend", graph, _convert(serialize(graph, self.options.debug_mode == "tosa"), flags), specs
+        )
+
+
+def _convert(tosa: bytes, flags: list[str]) -> bytes:
     try:
         import model_converter  # optional
     except ImportError:
         raise InputError("The target vgf needs Arm's model converter. Install arm-aot[vgf].") from None
 
     converter = Path(model_converter.__file__).parent / "binaries/bin/model-converter"
-    flags = [word for flag in options.extra_flags for word in flag.split()]
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "graph.tosa"), Path(folder, "graph.vgf")
         source.write_bytes(tosa)
@@ -55,9 +60,7 @@ def compile_tosa(graph: Graph, tosa: bytes, options: Options) -> Delegate:
             if "Unknown argument" in log or done.returncode == 127:  # It did not get as far as the graph.
                 raise InputError(f"The model converter does not run with the flags {flags}: {_first_cause(lines)}")
             raise Unsupported(f"the model converter refuses it: {_first_cause(lines) or f'status {done.returncode}'}")
-        payload = result.read_bytes()
-    specs = {"tosa_spec": b"TOSA-1.0+INT+FP+int16+int4", "output_format": b"vgf"}
-    return Delegate(BACKEND, graph, payload, specs | ({"compile_flags": " ".join(flags).encode()} if flags else {}))
+        return result.read_bytes()
 
 
 def _first_cause(lines: list[str]) -> str:

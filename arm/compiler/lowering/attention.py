@@ -69,9 +69,8 @@ def _masked(
     rank, heads = max(3, len(b.shape)), (1, *b.shape)[-3]
     query, key, value = (b.with_rank(x, rank) for x in (query, key, value))
     mask = mask and b.with_rank(mask, rank)
-    # A U55 multiplies a batch faster than its items one by one.
     is_large = query.shape[-2] * key.shape[-2] >= _MIN_SCORES_APART and heads <= _MAX_HEADS_APART
-    if not (is_large and b.quantized and not b.target.is_u55_like):
+    if not (is_large and b.quantized and not b.target.prefers_batched_matmul):
         key, value = (_for_each_head(b, x, heads) for x in (key, value))
         return _attend(b, query, key, value, mask, scale)
 

@@ -49,25 +49,29 @@ def _spread(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, win
     return _forward(b, x, weight, bias, groups, Window((1,) * (x.rank - 2), pad, window.dilation))
 
 
-def _transposed(b: Lowering, x: Value, weight: Tensor, bias: Tensor, groups: int, window: Window) -> Value:
-    """Each phase of the stride is an ordinary convolution with some of the taps, so no zeros are multiplied."""
-    stride, padding, dilation = window.stride, window.pad[::2], window.dilation
-    rank, outputs = len(stride), weight.shape[1] * groups
-    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)  # O, I, taps
-    pad, skipped, counts = [], [], []
-    for axis, (step, cut, gap, size) in enumerate(zip(stride, padding, dilation, b.shape[2:]), 2):
+def _phases(weight: Tensor, groups: int, window: Window) -> Tensor:
+    """The weights of a transposed convolution as (outputs and phases of the stride), taps, inputs."""
+    rank, weight = len(window.stride), weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    for axis, (step, gap) in enumerate(zip(window.stride, window.dilation), 2):
         taps = -(-((weight.shape[axis] - 1) * gap + 1) // step)
         spread = weight.new_zeros(*weight.shape[:axis], taps * step, *weight.shape[axis + 1 :])
         spread.index_copy_(axis, torch.arange(weight.shape[axis]) * gap, weight)
         weight = spread.unflatten(axis, (taps, step)).flip(axis).movedim(axis + 1, -1)
+    return weight.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1).flatten(0, rank)
+
+
+def _transposed(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
+    """Each phase of the stride is an ordinary convolution with some of the taps, so no zeros are multiplied."""
+    stride, rank, outputs = window.stride, len(window.stride), weight.shape[1] * groups
+    weight = weight.rearranged(lambda w: _phases(w, groups, window))
+    pad, skipped, counts = [], [], []
+    for axis, (step, cut, size) in enumerate(zip(stride, window.pad[::2], b.shape[2:]), 1):
         first, last = cut // step, (cut + size - 1) // step
-        pad += [taps - 1 - first, last + 1 - x.shape[axis - 1]]
+        pad += [weight.shape[axis] - 1 - first, last + 1 - x.shape[axis]]
         skipped.append(cut % step)
         counts.append(last + 1 - first)
-    # O, I, taps, phases -> (O, phases), taps, I
-    weight = weight.permute(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1).flatten(0, rank)
     offsets = bias.repeat_interleave(math.prod(stride))
-    y = _forward(b, x, b.constant(weight), offsets, groups, Window((1,) * rank, pad, (1,) * rank))
+    y = _forward(b, x, weight, offsets, groups, Window((1,) * rank, pad, (1,) * rank))
     y = b.reshape(y, (x.shape[0], *counts, outputs, *stride))
     interleaved = [axis for i in range(rank) for axis in (1 + i, 2 + rank + i)]
     y = b.transpose(y, (0, *interleaved, 1 + rank))
@@ -97,5 +101,5 @@ def convolution(
     elif weight.data is None:
         y = _spread(b, x, weight, offsets, groups, window)
     else:
-        y = _transposed(b, x, weight.data, offsets, groups, window)
+        y = _transposed(b, x, weight, offsets, groups, window)
     return b.move_axis(y if bias is None or bias.data is not None else b.add(y, b.convert(bias, y.dtype)), -1, 1)

@@ -1,7 +1,6 @@
 """Splits the calls that stay on the CPU into those that the runtime has kernels for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +8,15 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from arm.base.errors import InputError, Unsupported
-from arm.base.target import TARGETS
+from arm.base.target import TARGETS, Target
 from arm.compiler.lowering.rules import RULES, Lowering, aten, lower_call
 from arm.formats.kernels import has_cpu_kernel
 from arm.frontend.trace import split
-from arm.ir.graph import Graph, Node, Value
-from arm.ir.interpreter import call_arguments, run
+from arm.ir.attributes import Call
+from arm.ir.builder import Builder
+from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.interpreter import run
+from arm.ir.passes import rebuild
 
 
 def _names_its_dims(x: Tensor | Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> bool:
@@ -36,17 +38,24 @@ _LIMITS: dict[OpOverload, Callable[..., bool]] = {
 def has_kernel(op: OpOverload, args: Sequence[Any]) -> bool:
     """A custom operator brings its own."""
     if op.namespace not in ("aten", "prims"):
-        return isinstance(op, OpOverload)
+        return True
     return has_cpu_kernel(op) and (op not in _LIMITS or _LIMITS[op](*args))
 
 
-def _can_run(node: Node) -> bool:
-    return has_kernel(node.attrs["target"], call_arguments(node, node.inputs)[0])
+def _can_run(node: Node[Call]) -> bool:
+    return has_kernel(node.attrs.target, node.attrs.bind(node.inputs)[0])
 
 
-def _by_pytorch(node: Node, operands: list[Tensor]) -> Any:
-    args, kwargs = call_arguments(node, operands)
-    return node.attrs["target"](*args, **kwargs)
+def cannot_run(origin: Origin, reason: str) -> InputError:
+    return InputError(
+        f"{origin.source or 'The model'}: {origin.op} cannot run. It is not delegated ({reason}), and ExecuTorch has "
+        "no kernel for it. Write it with other operators, or as a custom operator with its own kernel."
+    )
+
+
+def _by_pytorch(node: Node[Call], operands: list[Tensor]) -> Any:
+    args, kwargs = node.attrs.bind(operands)
+    return node.attrs.target(*args, **kwargs)
 
 
 def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
@@ -62,38 +71,29 @@ def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
     return [y.to(value.dtype) for y, value in zip(results, node.outputs)]
 
 
-def _parts(node: Node, wanted: int) -> Graph:
+def _parts(node: Node[Call], wanted: int) -> Graph:
     """The graph gives at least the first `wanted` results."""
-    op = node.attrs["target"]
-    ways: list[Callable[[list[Tensor]], Any]] = [partial(_by_pytorch, node)] * isinstance(op, OpOverload)
-    for way in ways + [partial(_by_rule, node, wanted)] * (op in RULES):
+    for way in [partial(_by_pytorch, node), *[partial(_by_rule, node, wanted)] * (node.attrs.target in RULES)]:
         try:
             parts = split(node, way, has_kernel)
         except Unsupported:
             continue
         if parts and len(parts.outputs) >= wanted and all(map(_can_run, parts.nodes)):
             return parts
-    raise InputError(
-        f"{node.origin.source or 'The model'}: {op} cannot run. It is not delegated ({node.attrs['reason']}), and "
-        "ExecuTorch has no kernel for it. Write it with other operators, or as a custom operator with its own kernel."
-    )
+    raise cannot_run(node.origin, node.reason)
 
 
-def with_kernels(graph: Graph) -> Graph:
-    nodes: list[Node] = []
-    new: dict[Value, Value] = {}
+def split_cpu_calls(graph: Graph, target: Target) -> Graph:
     needed = {*graph.users(), *graph.outputs}
 
-    def add(node: Node) -> None:
-        nodes.append(replace(node, inputs=tuple(new.get(value, value) for value in node.inputs)))
-
-    for node in graph.nodes:
+    def rewrite(b: Builder, node: Node, *inputs: Value) -> list[Value] | None:
         if node.op != "call" or _can_run(node):
-            add(node)
-            continue
+            return None
         parts = _parts(node, max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1))
-        new.update(zip(parts.inputs, (new.get(value, value) for value in node.inputs if value.data is None)))
         for part in parts.nodes:
-            add(replace(part, attrs=part.attrs | {"reason": node.attrs["reason"]}))
-        new.update(zip(node.outputs, (new.get(value, value) for value in parts.outputs)))
-    return Graph(graph.inputs, nodes, [new.get(value, value) for value in graph.outputs]).pruned()
+            part.reason = node.reason
+        return rebuild(
+            parts, b, lambda *_: None, dict(zip(parts.inputs, (x for x in inputs if x.data is None)))
+        ).outputs
+
+    return rebuild(graph, Builder(target, simplify=False), rewrite)

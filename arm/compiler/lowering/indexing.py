@@ -38,7 +38,7 @@ def take(b: Builder, x: Value, axis: int, indices: Tensor) -> Value:
     runs = _runs(indices.tolist())
     if len(runs) <= _MAX_SLICES or x.data is not None:
         return b.concat([b.slice(x, axis, run.start, run.stop, run.step) for run in runs], axis)
-    if not b.target.is_u55_like:
+    if b.target.has_gather:
         return _take_varying(b, x, axis, b.constant(indices.int()))
     if x.dtype.is_floating_point and size * len(indices) <= _MAX_ONE_HOT:
         one_hot = torch.nn.functional.one_hot(indices, size).float()

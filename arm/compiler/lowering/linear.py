@@ -31,10 +31,10 @@ def matmul(b: Lowering, x: Value, y: Value) -> Value:
             return b.mul(total, softmax[1])
     if y.numel == y.shape[-2] * y.shape[-1]:
         if y.data is not None:
-            return b.reshape(b.linear(x, y.data.reshape(y.shape[-2:]).T), shape)
+            return b.reshape(b.linear(x, y.rearranged(lambda w: w.reshape(w.shape[-2:]).T)), shape)
         return b.reshape(b.matmul(b.reshape(x, (1, -1, x.shape[-1])), b.reshape(y, (1, *y.shape[-2:]))), shape)
     if x.data is not None and x.numel == x.shape[-2] * x.shape[-1]:
-        return b.reshape(swap_last(b, b.linear(swap_last(b, y), x.data.reshape(x.shape[-2:]))), shape)
+        return b.reshape(swap_last(b, b.linear(swap_last(b, y), b.reshape(x, x.shape[-2:]))), shape)
     x, y = (b.reshape(b.broadcast(v, (*batch, *v.shape[-2:])), (-1, *v.shape[-2:])) for v in (x, y))
     return b.reshape(b.matmul(x, y), shape)
 
@@ -44,9 +44,9 @@ def linear(b: Lowering, x: Value, weight: Value, bias: Value | None) -> Value:
     if weight.data is None or weight.rank != 2:
         y = matmul(b, x, swap_last(b, weight) if weight.rank > 1 else weight)
     elif bias is not None and bias.data is not None and bias.shape == weight.shape[:1]:
-        return b.linear(x, weight.data, bias.data)
+        return b.linear(x, weight, bias.data)
     else:
-        y = b.linear(x, weight.data)
+        y = b.linear(x, weight)
     return y if bias is None else b.add(b.reshape(y, b.shape), bias)
 
 

@@ -98,7 +98,7 @@ def unnormalized(b: Builder, weights: Value) -> tuple[Value, Value] | None:
     node = producer(unreshaped(weights), "mul")
     exp = node and producer(node.inputs[0], "exp")
     shift = exp and producer(exp.inputs[0], "sub")
-    if not (b.quantized and node and shift and shift.attrs.get("logits")):
+    if not (b.quantized and node and shift and shift.logits):
         return None
     scores, axis = shift.inputs[0], -1
     if scores.shape[-1] != weights.shape[-1] or not scores.shape[-1] > node.inputs[1].shape[-1] == 1:

@@ -16,7 +16,7 @@ from arm.compiler.lowering.indexing import take
 from arm.compiler.lowering.ordering import first_of
 from arm.compiler.lowering.resampling import resample
 from arm.compiler.lowering.rules import Lowering, aten, rule
-from arm.compiler.lowering.windows import MAX_NPU_STRIDE, Sizes, Window, grouped_conv2d
+from arm.compiler.lowering.windows import Sizes, Window, grouped_conv2d
 from arm.ir.graph import Value
 
 Plane = Callable[[Value, slice], Value]
@@ -50,19 +50,16 @@ def _part(axes: slice, kernel: Sizes, stride: Sizes, pad: Sizes) -> tuple[Sizes,
 def _blocks(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value | None:
     """Windows that lie side by side and are too far apart for the NPU, with an axis for each of their sides."""
     rank = len(kernel)
-    if not b.target.is_ethos_u or kernel != stride or max(stride) <= MAX_NPU_STRIDE or any(pad[::2]) or max(pad) > 0:
+    if kernel != stride or max(stride) <= b.target.max_stride or any(pad[::2]) or max(pad) > 0:
         return None
     x = b.crop(x, (0,) * x.rank, (*x.shape[:-rank], *(n * side for n, side in zip(b.shape[-rank:], kernel))))
     return b.reshape(x, (*x.shape[:-rank], *(size for pair in zip(b.shape[-rank:], kernel) for size in pair)))
 
 
 def _max_of_plane(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
-    if not b.target.is_ethos_u:
-        return b.pool("max_pool2d", x, kernel, stride, pad)
     counts = [Window(stride, pad, (1, 1)).positions(x, axis, kernel[axis - 1]) for axis in (1, 2)]
-    steps = [
-        s if n == 1 else max(t for t in range(1, MAX_NPU_STRIDE + 1) if s % t == 0) for s, n in zip(stride, counts)
-    ]
+    divisors = ([t for t in range(1, min(s, b.target.max_stride) + 1) if s % t == 0] for s in stride)
+    steps = [s if n == 1 else max(allowed) for s, n, allowed in zip(stride, counts, divisors)]
     x = b.pool("max_pool2d", x, kernel, steps, pad)
     for axis in (1, 2):
         x = b.slice(x, axis, 0, x.shape[axis], stride[axis - 1] // steps[axis - 1])

@@ -11,10 +11,10 @@ from torch import Tensor
 from arm.base.errors import Unsupported
 from arm.compiler.lowering.indexing import take
 from arm.compiler.lowering.rules import Lowering, aten, rule
-from arm.ir import operators as spec
 from arm.ir.builder import Builder, with_axis
-from arm.ir.graph import Node, Value
+from arm.ir.graph import Value
 from arm.ir.interpreter import evaluate
+from arm.ir.verifier import check_tosa
 
 Mapping = tuple[int, int, int, int]  # TOSA's numerator, denominator, offset and border along one axis.
 
@@ -36,7 +36,7 @@ def _resize_attributes(rows: Mapping, columns: Mapping, mode: str) -> dict[str, 
     return {"scale": (*rows[:2], *columns[:2]), "offset": offset, "border": border, "mode": mode}
 
 
-def _as_tosa_resize(matrix: Tensor, mode: str) -> Mapping | None:
+def _as_tosa_resize(b: Builder, matrix: Tensor, mode: str) -> Mapping | None:
     """The mapping under which TOSA's RESIZE computes this matrix, if there is one."""
     count, size = matrix.shape
     up, down = Fraction(count, size).as_integer_ratio()
@@ -46,11 +46,9 @@ def _as_tosa_resize(matrix: Tensor, mode: str) -> Mapping | None:
     for numerator, denominator, offset in candidates:
         mapping = (numerator, denominator, offset, (count - 1) * denominator - (size - 1) * numerator + offset)
         attrs = _resize_attributes(mapping, (1, 1, 0, 0), mode)
-        node = Node(
-            "resize", (Value((1, size, 1, size), torch.float32),), (Value((1, count, 1, size), torch.float32),), attrs
-        )
+        node = b.node("resize", Value((1, size, 1, size), torch.float32), shape=(1, count, 1, size), **attrs)
         try:
-            spec.check(node)
+            check_tosa(node)
         except Unsupported:
             continue
         (got,) = evaluate(node, [torch.eye(size).view(1, size, 1, size)])
@@ -59,23 +57,28 @@ def _as_tosa_resize(matrix: Tensor, mode: str) -> Mapping | None:
     return None
 
 
-def _npu_resizes(b: Builder, mappings: Sequence[Mapping], mode: str) -> bool:
+def _target_resizes(b: Builder, mappings: Sequence[Mapping], mode: str) -> bool:
     factors = {numerator / denominator for numerator, denominator, *_ in mappings}
-    if b.target.is_u55_like:
+    if b.target.resizes == "nearest_by_2_4_8":
         return mode == "nearest" and factors in ({2}, {4}, {8})
-    return not b.target.is_ethos_u or all(numerator.bit_count() == 1 for numerator, *_ in mappings)
+    return b.target.resizes == "any" or all(numerator.bit_count() == 1 for numerator, *_ in mappings)
 
 
 def _resize(b: Builder, x: Value, matrices: Sequence[Tensor], mode: str) -> Value:
     """NHWC."""
-    if x.shape[0] > 1 and b.target.is_u55_like and mode == "nearest" and len(matrices[0]) % x.shape[1] == 0:
+    if (
+        x.shape[0] > 1
+        and b.target.resizes == "nearest_by_2_4_8"
+        and mode == "nearest"
+        and len(matrices[0]) % x.shape[1] == 0
+    ):
         stacked = torch.block_diag(*[matrices[0]] * x.shape[0])  # This NPU resizes no batch.
         y = _resize(b, b.reshape(x, (1, -1, *x.shape[2:])), [stacked, matrices[1]], mode)
         return b.reshape(y, (x.shape[0], -1, *y.shape[2:]))
-    rows, columns = (_as_tosa_resize(matrix, mode) for matrix in matrices)
+    rows, columns = (_as_tosa_resize(b, matrix, mode) for matrix in matrices)
     sizes = [len(matrix) for matrix in matrices]
     if rows and columns and x.dtype.is_floating_point and min(x.shape[1:3]) > 1:
-        if _npu_resizes(b, (rows, columns), mode):
+        if _target_resizes(b, (rows, columns), mode):
             return b.emit(
                 "resize", x, shape=(x.shape[0], *sizes, x.shape[3]), **_resize_attributes(rows, columns, mode)
             )

@@ -13,9 +13,10 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 from arm.base.errors import Unsupported
 from arm.frontend.trace_decompositions import expansion
+from arm.ir.attributes import Call
 from arm.ir.builder import Builder
 from arm.ir.graph import Node, Value
-from arm.ir.interpreter import call_arguments, evaluate
+from arm.ir.interpreter import evaluate
 
 __all__ = ["RULES", "TOO_WIDE", "Lowering", "Number", "aten", "data_of", "expansion", "keeps", "lower_call", "rule"]
 
@@ -126,9 +127,9 @@ def data_of(value: Value, what: str) -> Tensor:
     return value.data
 
 
-def lower_call(b: Lowering, node: Node, inputs: Sequence[Value]) -> list[Value]:
+def lower_call(b: Lowering, node: Node[Call], inputs: Sequence[Value]) -> list[Value]:
     """The first results of a call, over `inputs` of the delegate's own types."""
-    op, found = node.attrs["target"], RULES.get(node.attrs["target"])
+    op, found = node.attrs.target, RULES.get(node.attrs.target)
     b.results = node.outputs
     if b.quantized and (found is None or found.floats_only) and _is_function(node):
         return [b.function(inputs[0], lambda x: evaluate(node, [x])[0].float())]
@@ -138,7 +139,7 @@ def lower_call(b: Lowering, node: Node, inputs: Sequence[Value]) -> list[Value]:
         # As in PyTorch, sums of half floats and of their squares are made in float32, where they do not overflow.
         inputs = [b.convert(x, torch.float32) if x.dtype.is_floating_point else x for x in inputs]
         b.results = [Value(y.shape, torch.float32) if y.dtype in _HALF_FLOATS else y for y in node.outputs]
-    args, kwargs = call_arguments(node, inputs)
+    args, kwargs = node.attrs.bind(inputs)
     rest = (kwargs.get(formal.name, formal.default_value) for formal in op._schema.arguments[len(args) :])
     made = found.lower(b, *args, *rest)
     return [
@@ -147,9 +148,9 @@ def lower_call(b: Lowering, node: Node, inputs: Sequence[Value]) -> list[Value]:
     ]
 
 
-def _is_function(node: Node) -> bool:
-    op = node.attrs["target"]
+def _is_function(node: Node[Call]) -> bool:
+    op = node.attrs.target
     is_pointwise = torch.Tag.pointwise in op.tags or op in RULES
     floats = all(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs))
-    is_square = op is aten.pow.Tensor_Scalar and node.attrs["args"][1] == 2  # A product is exact, and can stay wide.
+    is_square = op is aten.pow.Tensor_Scalar and node.attrs.args[1] == 2  # A product is exact, and can stay wide.
     return is_pointwise and floats and len(node.inputs) == len(node.outputs) == 1 and not is_square

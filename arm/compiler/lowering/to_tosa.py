@@ -1,16 +1,19 @@
 """From a graph of calls to real-valued TOSA, with the calls that stay on the CPU left among it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import torch
 
 from arm.base.errors import Unsupported
-from arm.base.target import Family, Target
+from arm.base.target import Target
+from arm.compiler.lowering.cpu_kernels import cannot_run
 from arm.compiler.lowering.rules import TOO_WIDE, Lowering, aten, lower_call
+from arm.ir.attributes import Loop
 from arm.ir.builder import inverse
-from arm.ir.graph import Graph, InputRef, Node, Origin, Value
-from arm.ir.program import Program
+from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.passes import Refused
+from arm.ir.program import Method, Program, State
 
 _EDGE_CAST = "a delegate has no {} tensors, so the CPU converts them at its edge"
 
@@ -26,12 +29,10 @@ class _Sides:
         self.before_cast: dict[Value, Value] = {}
 
     def copy_on_cpu(self, x: Value, dtype: torch.dtype, order: tuple[int, ...] | None, reason: str) -> Value:
-        output = Value(x.shape, dtype, dim_order=order)
         layout = torch.channels_last if order else torch.contiguous_format
-        attrs = {"target": aten._to_copy.default, "args": (InputRef(0),), "reason": reason}
-        attrs["kwargs"] = {"dtype": dtype, "memory_format": layout}
-        origin = replace(self.b.origin, op=str(aten._to_copy.default), index=-1)
-        self.b.nodes.append(Node("call", (x,), (output,), attrs, origin))
+        output = Value(x.shape, dtype, dim_order=order)
+        self.b.call(aten._to_copy.default, [x], output, reason, dtype=dtype, memory_format=layout)
+        self.b.nodes[-1].origin = replace(self.b.origin, op=str(aten._to_copy.default), index=-1)
         return output
 
     def for_delegate(self, value: Value) -> Value:
@@ -41,7 +42,7 @@ class _Sides:
             dtype = self.b.inner_dtype(value.dtype)
             if not value.numel:
                 return Value.constant(torch.zeros(value.shape, dtype=dtype))
-            self.inner[value] = self._entered(value, dtype) if value.data is None else _narrowed(value.data, dtype)
+            self.inner[value] = self._entered(value, dtype) if value.data is None else _narrowed(value, dtype)
         return self.inner[value]
 
     def _entered(self, value: Value, dtype: torch.dtype) -> Value:
@@ -56,11 +57,11 @@ class _Sides:
 
     def for_cpu(self, value: Value, order: tuple[int, ...] | None = None) -> Value:
         if value.data is not None:
-            return value
+            return replace(value, quant=None)
         if order and value not in self.outer:
             x = Value(value.shape, self.inner[value].dtype, dim_order=order)
             stored = self.b.transpose(self.inner[value], order)
-            self.b.nodes.append(Node("reinterpret", (stored,), (x,), origin=self.b.origin))
+            self.b.append(Node("reinterpret", (stored,), (x,), origin=self.b.origin))
         else:
             x = self.outer.get(value) or self.inner[value]
         if x.dtype != value.dtype:
@@ -74,15 +75,19 @@ class _Sides:
         return x
 
 
-def _narrowed(data: torch.Tensor, dtype: torch.dtype) -> Value:
-    narrow = data.to(dtype)
-    if data.dtype == torch.int64 and not torch.equal(narrow.long(), data):
+def _fits(data: torch.Tensor, dtype: torch.dtype) -> bool:
+    return data.dtype != torch.int64 or torch.equal(data.to(dtype).long(), data)
+
+
+def _narrowed(constant: Value, dtype: torch.dtype) -> Value:
+    assert constant.data is not None
+    if not _fits(constant.data, dtype):
         raise Unsupported(TOO_WIDE)
-    return Value.constant(narrow)
+    return Value.constant(constant.data.to(dtype), constant.quant)
 
 
 def _results(b: Lowering, node: Node, inputs: list[Value], needed: set[Value]) -> list[Value]:
-    if "body_graph" in node.attrs:
+    if node.op == "while_loop":
         return _loop(b, node, inputs)
     if any(value in needed and not value.numel for value in node.outputs):
         return [Value.constant(torch.zeros(v.shape, dtype=b.inner_dtype(v.dtype))) for v in node.outputs]
@@ -93,8 +98,8 @@ def _results(b: Lowering, node: Node, inputs: list[Value], needed: set[Value]) -
     return results
 
 
-def _loop(outer: Lowering, loop: Node, operands: list[Value]) -> list[Value]:
-    if outer.target.is_u55_like or outer.target.family is Family.CORTEX_M:
+def _loop(outer: Lowering, loop: Node[Loop], operands: list[Value]) -> list[Value]:
+    if not outer.target.has_loops:
         raise Unsupported(f"{outer.target.name} has no loops, so the trip count must not depend on the input")
 
     def lowered(graph: Graph) -> Graph:
@@ -107,19 +112,16 @@ def _loop(outer: Lowering, loop: Node, operands: list[Value]) -> list[Value]:
             sides.inner.update(zip(node.outputs, _results(b, node, list(map(sides.for_delegate, node.inputs)), needed)))
         return b.graph(inputs, list(map(sides.for_delegate, graph.outputs)))
 
-    graphs = {name: lowered(loop.attrs[name]) for name in ("cond_graph", "body_graph")}
     outputs = tuple(Value(x.shape, x.dtype) for x in operands)
-    outer.nodes.append(Node("while_loop", tuple(operands), outputs, graphs, outer.origin))
+    outer.append(Node("while_loop", tuple(operands), outputs, Loop(*map(lowered, loop.attrs.graphs())), outer.origin))
     return list(outputs)
 
 
-def lower_to_tosa(
-    program: Program, target: Target, quantized: bool, on_cpu: Mapping[int, str]
-) -> tuple[Graph, dict[int, str]]:
-    """Also returns the calls whose rules refused, by `origin.index`. They stay on the CPU, as those `on_cpu` do."""
-    graph, b = program.graph, Lowering(target, quantized)
-    sides, refused = _Sides(b, graph.inputs), {}
-    needed = {*graph.users(), *graph.outputs}
+def _lower_method(method: Method, b: Lowering, on_cpu: Mapping[int, str], narrowed: Collection[str]) -> Method:
+    graph, refused = method.graph, dict[Origin, str]()
+    loads = {x: replace(x, dtype=b.inner_dtype(x.dtype)) for name, x in method.loads.items() if name in narrowed}
+    sides, needed = _Sides(b, [x for x in graph.inputs if x not in loads]), {*graph.users(), *graph.outputs}
+    sides.inner.update(loads)
     for node in graph.nodes:
         b.origin = node.origin
         reason = on_cpu.get(node.origin.index)
@@ -129,15 +131,34 @@ def lower_to_tosa(
                 sides.inner.update(zip(node.outputs, results))
                 continue
             except Unsupported as error:
-                reason = refused[node.origin.index] = str(error)
+                reason = refused[node.origin] = str(error)
+        if node.op == "while_loop":
+            raise cannot_run(node.origin, reason)
         if reason == TOO_WIDE:
             sides.too_wide.update(value for value in node.outputs if value.dtype == torch.int64)
-        call = replace(node, outputs=tuple(Value(v.shape, v.dtype) for v in node.outputs))
-        call.inputs, call.attrs = tuple(sides.for_cpu(value) for value in node.inputs), node.attrs | {"reason": reason}
-        b.nodes.append(call)
+        call = node.over(*map(sides.for_cpu, node.inputs))
+        call.reason = reason
+        b.append(call)
         sides.outer.update(zip(node.outputs, call.outputs))
+    if refused:
+        raise Refused(refused)
     outputs = []
-    for value, order in zip(graph.outputs, program.output_dim_orders, strict=True):
+    for value, order in zip(method.outputs, method.output_dim_orders, strict=True):
         b.origin = value.node.origin if value.node else Origin()
         outputs.append(sides.for_cpu(value, order))
-    return b.graph(graph.inputs, outputs), refused
+    outputs += [sides.for_delegate(y) if name in narrowed else sides.for_cpu(y) for name, y in method.stores.items()]
+    return Method(b.graph([loads.get(x, x) for x in graph.inputs], outputs), method.states)
+
+
+def lower_to_tosa(program: Program, target: Target, quantized: bool, on_cpu: Mapping[int, str]) -> Program:
+    """The calls `on_cpu`, by `origin.index`, stay as they are. Raises Refused if the rules of others refuse."""
+    states, narrowed = dict(program.states), []
+    for name in program.states_apart_from(lambda node: node.origin.index in on_cpu):
+        initial = states[name].initial
+        if _fits(initial, dtype := Lowering(target, quantized).inner_dtype(initial.dtype)):
+            states[name] = State(name, initial.to(dtype))  # Only delegates see it, so the CPU need not convert it.
+            narrowed.append(name)
+    methods = {
+        name: _lower_method(m, Lowering(target, quantized), on_cpu, narrowed) for name, m in program.methods.items()
+    }
+    return Program(methods, states)

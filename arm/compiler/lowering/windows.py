@@ -14,8 +14,6 @@ from arm.ir.builder import with_axis
 from arm.ir.graph import Value
 
 Sizes = Sequence[int]
-MAX_NPU_STRIDE, _MAX_NPU_DILATION = 3, 2  # Past these, Vela makes many small operators of one, or refuses it.
-_MIN_SEPARATE_GROUP = 8  # The MAC array is this wide: a narrower group costs as much as a dense kernel with zeros.
 
 
 class Window(NamedTuple):
@@ -56,30 +54,30 @@ def _as_product(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int,
     return b.add(y, bias) if bool(bias.any()) else y
 
 
-def _undilated(b: Lowering, x: Value, weight: Tensor, bias: Tensor, groups: int, window: Window) -> Value:
+def _undilated(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
     """Every d-th row is every row of an image that is d times as wide, and a reshape costs nothing."""
     (batch, height, width, channels), (outputs, rows, columns, inputs) = x.shape, weight.shape
     counts = [window.positions(x, axis, weight.shape[axis]) for axis in (1, 2)]
 
-    def again(x: Value, weight: Tensor, window: Window, groups: int = groups, bias: Tensor = bias) -> Value:
-        return grouped_conv2d(b, x, b.constant(weight), bias, groups, window)
+    def again(x: Value, weight: Value, window: Window, groups: int = groups, bias: Tensor = bias) -> Value:
+        return grouped_conv2d(b, x, weight, bias, groups, window)
 
     if max(window.stride) > 1:
         y = again(x, weight, window._replace(stride=(1, 1)))
         return b.slice(b.slice(y, 1, 0, y.shape[1], window.stride[0]), 2, 0, y.shape[2], window.stride[1])
     (down, across), (top, bottom, left, right) = window.dilation, window.pad
-    if across > _MAX_NPU_DILATION and height == rows == counts[0] == 1:
+    if across > b.target.max_dilation and height == rows == counts[0] == 1:
         upright = Window((1, 1), (left, right, 0, 0), (across, 1))
-        y = again(b.reshape(x, (batch, width, 1, channels)), weight.transpose(1, 2), upright)
-    elif across > _MAX_NPU_DILATION and inputs == 1:  # Neighbouring pixels are more channels of a depthwise kernel.
+        y = again(b.reshape(x, (batch, width, 1, channels)), b.transpose(weight, (0, 2, 1, 3)), upright)
+    elif across > b.target.max_dilation and inputs == 1:  # Neighbouring pixels are more channels of a depthwise kernel.
         x = b.pad_axis(x, 2, left % across, -(width + left % across) % across)
         x = b.reshape(x, (batch, height, -1, across * channels))
         after = -(-counts[1] // across) + columns - 1 - left // across - x.shape[2]
         dense = Window((1, 1), (top, bottom, left // across, after), (down, 1))
-        y = again(x, weight.repeat(across, 1, 1, 1), dense, groups * across, bias.repeat(across))
+        y = again(x, b.tile(weight, (across, 1, 1, 1)), dense, groups * across, bias.repeat(across))
         return b.slice(b.reshape(y, (batch, counts[0], -1, outputs)), 2, 0, counts[1])
-    elif across > _MAX_NPU_DILATION:
-        x, stacked, window = taps_as_channels(b, x, b.constant(weight), groups, window, 2)
+    elif across > b.target.max_dilation:
+        x, stacked, window = taps_as_channels(b, x, weight, groups, window, 2)
         y = grouped_conv2d(b, x, stacked, bias, groups, window)
     else:
         x = b.pad(x, [(0, 0), (top % down, -(height + top % down) % down), (left, right), (0, 0)])
@@ -100,25 +98,26 @@ def _dense(weight: Tensor, groups: int) -> Tensor:
 def grouped_conv2d(b: Lowering, x: Value, weight: Value, bias: Tensor, groups: int, window: Window) -> Value:
     """Weights are OHWI."""
     outputs, height, width, inputs = weight.shape
-    data = weight.data
-    if data is None or not x.dtype.is_floating_point:
+    if weight.data is None or not x.dtype.is_floating_point:
         return _as_product(b, x, weight, bias, groups, window)
     window = window._replace(dilation=[gap if taps > 1 else 1 for gap, taps in zip(window.dilation, (height, width))])
-    if b.target.is_ethos_u and max(window.dilation) > _MAX_NPU_DILATION:
-        return _undilated(b, x, data, bias, groups, window)
-    leaps = b.target.is_ethos_u and any(
-        step > MAX_NPU_STRIDE and window.positions(x, axis, weight.shape[axis]) > 1
+    if max(window.dilation) > b.target.max_dilation:
+        return _undilated(b, x, weight, bias, groups, window)
+    leaps = any(
+        step > b.target.max_stride and window.positions(x, axis, weight.shape[axis]) > 1
         for axis, step in enumerate(window.stride, 1)
     )
     if leaps and max(window.dilation) > 1:
         x, weight, window = taps_as_channels(b, x, weight, groups, window, 1 if window.dilation[0] > 1 else 2)
         return grouped_conv2d(b, x, weight, bias, groups, window)
     if groups > 1 and inputs == 1 and not leaps:  # A dense kernel can shed its stride, by taking blocks as channels.
-        by_channel = data.reshape(groups, outputs // groups, height, width).permute(2, 3, 0, 1)
+        by_channel = weight.rearranged(lambda w: w.reshape(groups, -1, height, width).permute(2, 3, 0, 1))
         return b.conv2d(x, by_channel, bias, *window, depthwise=True)
-    separate = math.gcd(groups, max(1, groups * inputs // _MIN_SEPARATE_GROUP))
+    # A group that is narrower than the MAC array costs as much as a dense kernel with zeros.
+    separate = math.gcd(groups, max(1, groups * inputs // b.target.lanes))
     share, parts = x.shape[3] // separate, []
-    for i, (w, offsets) in enumerate(zip(data.chunk(separate), bias.chunk(separate))):
-        dense = w if separate == groups else _dense(w, groups // separate)
+    for i, offsets in enumerate(bias.chunk(separate)):
+        w = b.slice(weight, 0, i * outputs // separate, (i + 1) * outputs // separate)
+        dense = w if separate == groups else w.rearranged(lambda data: _dense(data, groups // separate))
         parts.append(b.conv2d(b.slice(x, 3, i * share, (i + 1) * share), dense, offsets, *window))
     return b.concat(parts, 3)

@@ -1,15 +1,16 @@
 """Folds constant scales, offsets and padding into the convolutions beside them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from arm.ir.builder import CONVOLUTIONS, Builder, producer, scalar_of
-from arm.ir.graph import Graph, Node, Value
+from arm.ir.builder import Builder, producer, scalar_of
+from arm.ir.graph import Graph, Node, Quant, Value
 from arm.ir.interpreter import evaluate
 from arm.ir.masks import before_softmax
-from arm.ir.rebuild import rebuild, sole_readers
+from arm.ir.operators import CONVOLUTIONS
+from arm.ir.passes import rebuild, sole_readers
 
 _MASK = -1e8  # Added to any score, this is as good as put in its place.
 
@@ -47,16 +48,23 @@ def _by_channel(affine: Affine) -> tuple[Tensor, Tensor] | None:
     return vectors[0], vectors[1]
 
 
-def _constant_convolution(value: Value) -> tuple[Node, Tensor, Tensor] | None:
+def _constant_convolution(value: Value) -> tuple[Node, Value, Tensor] | None:
     node = producer(value, *CONVOLUTIONS)
     if node is None or node.inputs[1].data is None or node.inputs[2].data is None:
         return None
-    return node, node.inputs[1].data, node.inputs[2].data
+    return node, node.inputs[1], node.inputs[2].data
 
 
-def _like(b: Builder, conv: Node, x: Value, weight: Tensor, bias: Tensor) -> Value:
+def _scaled(weight: Value, factors: Tensor) -> Value:
+    """Weights that the model has quantized keep their integers."""
+    assert weight.data is not None
+    quant = weight.quant and Quant.per_axis(weight.quant.of_elements(weight.shape) * factors.abs())
+    return Value.constant(weight.data * factors, quant)
+
+
+def _like(b: Builder, conv: Node, x: Value, weight: Value | Tensor, bias: Tensor) -> Value:
     b.origin = conv.origin
-    return b.emit(conv.op, x, b.constant(weight), b.constant(bias), shape=conv.output.shape, **conv.attrs)
+    return b.insert(conv.over(x, b.constant(weight), b.constant(bias)))
 
 
 def fold_outputs(graph: Graph, b: Builder) -> Graph:
@@ -72,7 +80,9 @@ def fold_outputs(graph: Graph, b: Builder) -> Graph:
             return None
         (conv, weight, bias), (scale, offset) = found, factors
         if bool((scale != 1).any()):
-            weight = weight * (scale.view(-1, 1, 1, 1) if conv.op == "conv2d" else scale.reshape(weight.shape[2:]))
+            weight = _scaled(
+                weight, scale.view(-1, 1, 1, 1) if conv.op == "conv2d" else scale.reshape(weight.shape[2:])
+            )
         return _like(b, conv, conv.inputs[0], weight, bias * scale + offset)
 
     return rebuild(graph, b, rewrite)
@@ -113,19 +123,22 @@ def fold_inputs(graph: Graph, b: Builder) -> Graph:
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op not in CONVOLUTIONS or inputs[1].data is None or inputs[2].data is None:
             return None
-        x, weight, bias, pad = inputs[0], inputs[1].data, inputs[2].data, node.attrs["pad"]
+        x, weight, bias, pad = inputs[0], inputs[1], inputs[2].data, node.attrs.pad
         padding = producer(x, "pad")
-        if padding and padding.attrs["value"] == 0 and not any(map(any, padding.attrs["padding"][::3])):
-            total = tuple(a + b for a, b in zip(pad, sum(padding.attrs["padding"][1:3], ())))
+        if padding and padding.attrs.value == 0 and not any(map(any, padding.attrs.padding[::3])):
+            total = tuple(a + b for a, b in zip(pad, sum(padding.attrs.padding[1:3], ())))
             kernel = weight.shape[1:3] if node.op == "conv2d" else weight.shape[:2]
             if all(amount < kernel[i // 2] for i, amount in enumerate(total)):
-                attrs: dict[str, Any] = node.attrs | {"pad": total}
-                return b.emit(node.op, padding.inputs[0], *inputs[1:], shape=node.output.shape, **attrs)
+                return b.insert(node.over(padding.inputs[0], *inputs[1:], pad=total))
         while node.op == "conv2d" and is_spent(node.inputs[0]) and (affine := _peeled(b, x)):
             factors = _by_channel(affine)
             if factors is None or (any(pad) and bool(factors[1].any())):  # Padding is not offset.
                 break
-            x, weight, bias = affine.source, weight * factors[0], bias + (weight * factors[1]).sum((1, 2, 3))
+            x, weight, bias = (
+                affine.source,
+                _scaled(weight, factors[0]),
+                bias + (factors[1] * weight.data).sum((1, 2, 3)),
+            )
         return None if x is inputs[0] else _like(b, node, x, weight, bias)
 
     return rebuild(graph, b, rewrite)
@@ -136,7 +149,7 @@ def affine_to_depthwise(graph: Graph, b: Builder) -> Graph:
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         affine = as_affine(node.op, inputs)
-        if node.op != "mul" or affine is None or affine.source.rank != 4 or node.attrs.get("wide"):
+        if node.op != "mul" or affine is None or affine.source.rank != 4 or node.wide:
             return None
         if scalar_of(b.constant(affine.scale)) is not None or (factors := _by_channel(affine)) is None:
             return None

@@ -1,14 +1,14 @@
 """Makes one function, and so one table, of each stretch of elementwise operators that depends on one tensor."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from arm.ir.builder import ELEMENTWISE, Builder, scalar_of
+from arm.ir.builder import Builder, scalar_of
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.interpreter import evaluate
+from arm.ir.operators import ELEMENTWISE
 
 _NOT_FUSED = frozenset({"to_integer", "from_integer"})
 _INTEGER_FORMS = frozenset({"add", "sub", "mul", "clamp", "maximum", "minimum", "select", "cast"})
@@ -27,6 +27,9 @@ class Composition:
             operands = [tensors[v] if v.data is None else v.data.reshape(-1)[0] for v in node.inputs]
             (tensors[node.output],) = evaluate(node, operands)
         return tensors[self.nodes[-1].output]
+
+    def __str__(self) -> str:
+        return ">".join(node.origin.op if node.op == "function" else node.op for node in self.nodes)
 
 
 def _root(node: Node, roots: dict[Value, Value]) -> Value | None:
@@ -70,9 +73,9 @@ def fuse_functions(graph: Graph, b: Builder) -> Graph:
             nodes = owed[old]
             if old.dtype == torch.float32 and _needs_table(nodes):
                 source = value_of(roots[old])
-                hints: dict[str, Any] = {"wide": True} if nodes[0].attrs.get("wide") else {}
                 b.origin = nodes[-1].origin
-                new[old] = b.emit("function", source, fn=Composition(roots[old], nodes), **hints)
+                with b.wide(nodes[0].wide):
+                    new[old] = b.emit("function", source, fn=Composition(roots[old], nodes))
             else:
                 keep(nodes[-1])
         return new.get(old, old)

@@ -8,14 +8,13 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 from arm.compiler.passes.views import Run, View, merged
-from arm.ir.builder import ELEMENTWISE, Builder, inverse
+from arm.ir.builder import Builder, inverse, producer
 from arm.ir.graph import Graph, Node, Shape, Value
+from arm.ir.operators import ALONG_AXIS, ELEMENTWISE, WINDOWS
 
-_ALONG_ONE_AXIS = frozenset(
-    {"concat", "reverse", "reduce_max", "reduce_min", "reduce_sum", "reduce_any", "reduce_all", "reduce_product"}
-)
 _PER_AXIS = {"slice": ("start", 0), "pad": ("padding", (0, 0)), "tile": ("multiples", 1)}
 
 
@@ -102,7 +101,7 @@ def _frame(lead: View, shapes: Sequence[Shape], whole: Collection[int]) -> _Fram
         len(set(map(kind, group))) <= 1 and math.prod(segments[segment].size for segment in group) == size
         for group, size in zip(like_base, base)
     )
-    is_from_window = lead.base.node is not None and "stride" in lead.base.node.attrs
+    is_from_window = producer(lead.base, *WINDOWS) is not None
     if fits and base and (math.prod(base[:-3]) == 1 or is_from_window) and len(base) <= 4:
         return _Frame(segments, order, like_base, whole)
     groups = [list(group) for _, group in groupby(order, kind)]
@@ -160,24 +159,24 @@ class _Layout:
         return min(options, key=lambda option: sum(self.cost(option[0], view) for view in views))
 
     def in_any_layout(self, node: Node) -> View:
-        attrs, before, after = dict(node.attrs), node.inputs[0].shape, node.output.shape
-        whole = [attrs["axis"]] if node.op in _ALONG_ONE_AXIS else []
+        before, after, changes = node.inputs[0].shape, node.output.shape, dict[str, Any]()
+        whole = [node.attrs.axis] if node.op in ALONG_AXIS else []
         if node.op in _PER_AXIS:
             whole = [axis for axis in range(len(after)) if before[axis] != after[axis]]
         frame, lead = self.choose(node, whole)
         axes = frame.axes()
-        if node.op in _ALONG_ONE_AXIS:
-            attrs["axis"] = axes.index(attrs["axis"])
+        if node.op in ALONG_AXIS:
+            changes["axis"] = axes.index(node.attrs.axis)
         elif node.op in _PER_AXIS:
             name, neutral = _PER_AXIS[node.op]
-            attrs[name] = tuple(attrs[name][axis] if axis in whole else neutral for axis in axes)
+            changes[name] = tuple(getattr(node.attrs, name)[axis] if axis in whole else neutral for axis in axes)
         elif node.op == "sum":
-            attrs["axes"] = tuple(i for i, axis in enumerate(axes) if axis in node.attrs["axes"])
+            changes["axes"] = tuple(i for i, axis in enumerate(axes) if axis in node.attrs.axes)
         inputs = [self.place(frame, self.view(value)) for value in node.inputs]
         if node.op == "slice":
-            made = self.b.crop(inputs[0], attrs["start"], frame.stored(after))
+            made = self.b.crop(inputs[0], changes["start"], frame.stored(after))
         else:
-            made = self.b.emit(node.op, *inputs, shape=frame.stored(after), dtype=node.output.dtype, **attrs)
+            made = self.b.insert(node.over(*inputs, shape=frame.stored(after), **changes))
         sizes = frame.sizes(after)
         stored = View.of(made).reshaped([sizes[segment] for segment in frame.order])
         return replace(self.transposed(stored, inverse(frame.order)).reshaped(after), origin=lead.origin)
@@ -189,7 +188,7 @@ class _Layout:
         axes = x.reshaped((x.base.numel // channels, channels)).by_axis()
         if weight.data is None or bias.data is None:
             return None
-        is_pointwise = weight.shape[1:3] == node.attrs["stride"] == (1, 1) and not any(node.attrs["pad"])
+        is_pointwise = weight.shape[1:3] == node.attrs.stride == (1, 1) and not any(node.attrs.pad)
         is_innermost = axes is not None and all(run.size * run.stride <= channels for run in axes[1])
         if axes is None or not is_innermost or not (is_pointwise or len(axes[0]) <= 1):
             if not is_pointwise:
@@ -199,8 +198,8 @@ class _Layout:
             assert axes is not None
         rows, columns = axes
         in_memory = sorted(range(len(columns)), key=lambda i: -columns[i].stride)
-        split = weight.data.reshape(-1, *(run.size for run in columns))
-        weight = b.constant(split.permute(0, *(1 + i for i in in_memory)).reshape(weight.shape))
+        split, order = (-1, *(run.size for run in columns)), (0, *(1 + i for i in in_memory))
+        weight = weight.rearranged(lambda w: w.reshape(split).permute(order).reshape(w.shape))
         shape = node.inputs[0].shape
         if is_pointwise:
             base = x.base.shape
@@ -208,7 +207,7 @@ class _Layout:
             shape = base if is_image else (1, *grid(x.base.numel // channels), channels)
         outputs = node.output.shape[3]
         result = (*shape[:3], outputs) if is_pointwise else node.output.shape
-        made = b.emit("conv2d", b.reshape(x.base, shape), weight, bias, shape=result, **node.attrs)
+        made = b.insert(node.over(b.reshape(x.base, shape), weight, bias, shape=result))
         if not is_pointwise:
             return View.of(made)
         runs = [*(Run(run.size, run.stride // channels * outputs) for run in rows), Run(outputs, 1)]
@@ -219,8 +218,8 @@ class _Layout:
         if node.op == "reshape":
             result = self.view(node.inputs[0]).reshaped(node.output.shape)
         elif node.op == "transpose":
-            result = replace(self.transposed(self.view(node.inputs[0]), node.attrs["perms"]), origin=node.origin)
-        elif node.op in ELEMENTWISE or node.op in _ALONG_ONE_AXIS or node.op in _PER_AXIS or node.op == "sum":
+            result = replace(self.transposed(self.view(node.inputs[0]), node.attrs.perms), origin=node.origin)
+        elif node.op in ELEMENTWISE or node.op in ALONG_AXIS or node.op in _PER_AXIS or node.op == "sum":
             result = self.in_any_layout(node)
         elif node.op == "conv2d":
             result = self.convolution(node)

@@ -4,16 +4,15 @@ import math
 from collections.abc import Collection
 
 from arm.compiler.passes.tiles import CHANNELS, Tiles, makes_tiles
-from arm.ir.builder import ELEMENTWISE, Builder, producer
+from arm.ir.builder import Builder, producer
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.rebuild import rebuild, sole_readers
+from arm.ir.operators import ELEMENTWISE
+from arm.ir.passes import rebuild, sole_readers
 
-_LANES = 8
 
-
-def wastes_lanes(widths: Collection[int]) -> bool:
+def wastes_lanes(widths: Collection[int], lanes: int) -> bool:
     """Whether these channels take more passes of the MAC array apart than together."""
-    return sum(-(-width // _LANES) for width in widths) > 1.15 * -(-sum(widths) // _LANES)
+    return sum(-(-width // lanes) for width in widths) > 1.15 * -(-sum(widths) // lanes)
 
 
 def convolution_behind(value: Value, sole: Collection[Value]) -> list[Node] | None:
@@ -41,7 +40,7 @@ def _channel_range(node: Node, channels: int) -> tuple[int, int] | None:
     if others or math.prod(before[axis:]) != channels:
         return None
     inner = channels // before[axis]
-    return node.attrs["start"][axis] * inner, (node.attrs["start"][axis] + after[axis]) * inner
+    return node.attrs.start[axis] * inner, (node.attrs.start[axis] + after[axis]) * inner
 
 
 def split_convolutions(graph: Graph, b: Builder) -> Graph:
@@ -56,7 +55,7 @@ def split_convolutions(graph: Graph, b: Builder) -> Graph:
         if not chain or value in outputs or len(found) < len(users[value]):
             continue
         widths = [stop - start for start, stop in found.values()]
-        if sum(widths) <= source.shape[3] and not wastes_lanes(widths):
+        if sum(widths) <= source.shape[3] and not wastes_lanes(widths, b.target.lanes):
             unmade.update(node.output for node in chain)
             ranges |= {node: (source, *span) for node, span in found.items()}
 

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import torch
 
 from arm.compiler.passes.layout import grid
 from arm.ir.builder import Builder, is_square, with_axis
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.rebuild import rebuild
+from arm.ir.passes import rebuild
 
 _MAX_KERNEL = (64, 1024)  # Height and width.
 _MAX_CHANNELS = 4096  # In one step, so that the accumulator holds 16-bit terms.
-_MAX_ONE_STEP = 24  # The NPU decodes a weight a cycle, which paces a window that has only one place to be.
 
 
 def _reduce_sum(b: Builder, x: Value, axis: int, factor: float) -> Value:
@@ -37,7 +35,7 @@ def _in_two_steps(b: Builder, x: Value, before: int, count: int, after: int, par
 def _along(b: Builder, x: Value, first: int, last: int, factor: float, may_fold: bool = True) -> Value:
     """Over the neighbouring axes from `first` to `last`. The result has the right elements, in any shape."""
     before, count, after = map(math.prod, (x.shape[:first], x.shape[first : last + 1], x.shape[last + 1 :]))
-    is_slow = b.target.is_ethos_u and before == 1 and count > _MAX_ONE_STEP
+    is_slow = before == 1 and count > (b.target.max_lone_window or count)
     if after > 1 and x.rank == 4 and 0 < first <= last < 3:
         kernel = [x.shape[axis] if first <= axis <= last else 1 for axis in (1, 2)]
         if min(kernel) > 1 and (is_slow or count > _MAX_KERNEL[1]) and kernel[1] <= _MAX_KERNEL[1]:
@@ -54,7 +52,7 @@ def _along(b: Builder, x: Value, first: int, last: int, factor: float, may_fold:
         fits = x.shape[-1] == count and math.prod(x.shape[:-3]) == 1
         if is_square(x) and x.shape[-1] == count:  # Quantization may want this one in 32 bits.
             return _reduce_sum(b, x, x.rank - 1, factor)
-        if b.target.is_ethos_u:
+        if b.target.sums_channels:
             rows = x if fits else b.reshape(x, (1, *grid(before), count))
             return _reduce_sum(b, rows, rows.rank - 1, factor)
         return b.linear(b.reshape(x, (before, count)), torch.full((1, count), factor))
@@ -81,8 +79,8 @@ def lower_sums(graph: Graph, b: Builder) -> Graph:
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op != "sum":
             return None
-        (x,), axes, factor = inputs, node.attrs["axes"], node.attrs["factor"]
-        with b.wide() if node.attrs.get("wide") else nullcontext():
+        (x,), axes, factor = inputs, node.attrs.axes, node.attrs.factor
+        with b.wide(node.wide):
             if b.quantized and b.target.int16:
                 return _as_convolutions(b, x, axes, factor)
             for axis in axes:

@@ -1,28 +1,29 @@
-"""Computes a band of rows or a range of channels of a value, without ever making all of it."""
+"""Computes a tile of a value, which is a range of its rows or channels, without ever making all of it."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 
-from arm.ir.builder import CONVOLUTIONS, ELEMENTWISE, Builder, with_axis
+from arm.ir.attributes import Pool, Window
+from arm.ir.builder import Builder, with_axis
 from arm.ir.graph import Node, Value
+from arm.ir.operators import ELEMENTWISE, WINDOWS
 
 ROWS, CHANNELS = 1, 3
-_WINDOWS = CONVOLUTIONS | {"max_pool2d"}
 
 
 def reads_tiles(node: Node, axis: int) -> bool:
     """Whether a tile of the node's result needs only a tile of each input."""
     if node.op == "call" or node.outputs[0].rank != 4:
         return False
-    if node.op in _WINDOWS:
+    if node.op in WINDOWS:
         keeps_channels = node.op != "conv2d" and node.output.shape[3] == node.inputs[0].shape[3]
         return all(value.data is not None for value in node.inputs[1:]) and (axis == ROWS or keeps_channels)
     if node.op == "reshape":
         return axis == ROWS and node.inputs[0].rank == 4 and node.inputs[0].shape[:2] == node.output.shape[:2]
     if node.op in ("concat", "reduce_sum", "reduce_max"):
-        return node.attrs["axis"] != axis
+        return node.attrs.axis != axis
     return node.op in ELEMENTWISE or node.op == "rescale"
 
 
@@ -48,37 +49,28 @@ class Tiles:
         return self._made[value, start, stop]
 
     def compute(self, node: Node, start: int, stop: int) -> Value:
-        attrs, size = dict(node.attrs), node.output.shape[self.axis]
-        if node.op not in _WINDOWS:
+        changes, size = dict[str, Any](), node.output.shape[self.axis]
+        if node.op not in WINDOWS:
             inputs = [self.of(v, *((start, stop) if v.shape[self.axis] == size else (0, 1))) for v in node.inputs]
-            if self.axis == CHANNELS and len(attrs.get("multiplier", ())) > 1:
-                attrs |= {name: attrs[name][start:stop] for name in ("multiplier", "shift")}
+            if self.axis == CHANNELS and node.op == "rescale" and len(node.attrs.shift) > 1:
+                changes = {"multiplier": node.attrs.multiplier[start:stop], "shift": node.attrs.shift[start:stop]}
         elif self.axis == ROWS:
-            inputs = [self._rows_under(node, attrs, start, stop), *node.inputs[1:]]
+            x, step, top = node.inputs[0], node.attrs.stride[0], node.attrs.pad[0]
+            first, last = start * step - top, (stop - 1) * step - top + _height(node)
+            changes = {"pad": (max(0, -first), max(0, last - x.shape[1]), *node.attrs.pad[2:])}
+            inputs = [self.of(x, max(0, first), min(last, x.shape[1])), *node.inputs[1:]]
         else:
             x = node.inputs[0]
             inputs = [self.new.get(x, x) if node.op == "conv2d" else self.of(x, start, stop)]
             for constant, axis in zip(node.inputs[1:], (0 if node.op == "conv2d" else 2, 0)):
                 inputs.append(picked(constant, axis, torch.arange(start, stop)))
-        output = Value(with_axis(node.output.shape, self.axis, stop - start), node.output.dtype)
-        self.b.nodes.append(Node(node.op, tuple(inputs), (output,), attrs, node.origin))
-        return output
-
-    def _rows_under(self, node: Node, attrs: dict[str, Any], start: int, stop: int) -> Value:
-        x, step, top = node.inputs[0], attrs["stride"][0], attrs["pad"][0]
-        first, last = start * step - top, (stop - 1) * step - top + window_height(node)
-        attrs["pad"] = (max(0, -first), max(0, last - x.shape[1]), *attrs["pad"][2:])
-        return self.of(x, max(0, first), min(last, x.shape[1]))
+        return self.b.append(node.over(*inputs, shape=with_axis(node.output.shape, self.axis, stop - start), **changes))
 
 
-def window_height(node: Node) -> int:
-    if node.op not in _WINDOWS:
-        return 1
-    taps = node.attrs["kernel"][0] if "kernel" in node.attrs else node.inputs[1].shape[node.op == "conv2d"]
-    return (taps - 1) * node.attrs.get("dilation", (1, 1))[0] + 1
+def _height(node: Node[Window]) -> int:
+    taps = node.attrs.kernel[0] if isinstance(node.attrs, Pool) else node.inputs[1].shape[node.op == "conv2d"]
+    return (taps - 1) * node.attrs.dilation[0] + 1
 
 
 def picked(constant: Value, axis: int, indices: torch.Tensor) -> Value:
-    assert constant.data is not None
-    data = constant.data.index_select(axis, indices)
-    return Value(tuple(data.shape), constant.dtype, data=data)
+    return constant.rearranged(lambda data: data.index_select(axis, indices))

@@ -1,35 +1,30 @@
 """Runs the real-valued graph on samples, and observes the values that will need a scale."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from arm.compiler.quantization.observer import Observer
-from arm.ir.builder import CONVOLUTIONS
-from arm.ir.graph import Graph, Value
-from arm.ir.interpreter import Visitor, run
+from arm.ir.graph import Value
+from arm.ir.interpreter import Executor, interleaved
 from arm.ir.masks import before_softmax
+from arm.ir.memory import encoded
+from arm.ir.operators import CONVOLUTIONS
+from arm.ir.program import Program
 
-Sample = Sequence[Tensor]
+Samples = Mapping[str, Collection[Sequence[Tensor]]]  # The inputs of some calls of each method.
 
 
-def calls(graph: Graph, states: Sequence[Tensor], samples: Iterable[Sample], visit: Visitor) -> Iterator[list[Tensor]]:
-    """The outputs of one call for each sample, with the state carried from each to the next."""
-    for sample in samples:
-        outputs = run(graph, [*sample, *states], visit)
-        count = len(outputs) - len(states)
-        states = outputs[count:]
-        yield outputs[:count]
+def first_samples(samples: Samples, count: int) -> Samples:
+    return {method: list(islice(each, count)) for method, each in samples.items()}
 
 
 def calibrate(
-    graph: Graph,
-    states: Sequence[Tensor],
-    samples: Iterable[Sample],
-    skipped: set[Value],
-    progress: Callable[[int], None] = lambda _: None,
+    program: Program, samples: Samples, skipped: set[Value], progress: Callable[[int], None] = lambda _: None
 ) -> dict[Value, Observer]:
+    graph, executor = program.union(), Executor(program)
     maskable = before_softmax(graph, or_maximum=True)
     convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
     cast = {node.inputs[0] for node in graph.nodes if node.op == "cast"}
@@ -44,7 +39,8 @@ def calibrate(
             observers[value].add(tensor.float())
         return tensor
 
-    for done, _ in enumerate(calls(graph, states, samples, visit), 1):
+    for done, (method, sample) in enumerate(interleaved(samples), 1):
+        executor.run(list(map(encoded, sample, program.methods[method].inputs)), method, visit)
         progress(done)
     for value in maskable:
         if value.data is not None and value.dtype == torch.float32:

@@ -5,7 +5,7 @@ the one that the concatenation, ReLU or table after it needs, and no rescale is 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -13,13 +13,12 @@ from operator import or_
 import torch
 
 from arm.compiler.quantization.observer import Observer, Range
-from arm.ir.builder import COMPARISONS, MOVEMENT, producer, scalar_of
+from arm.ir.attributes import Function
+from arm.ir.builder import producer, scalar_of
 from arm.ir.graph import Graph, Node, Quant, Value
-from arm.ir.rebuild import sole_readers
+from arm.ir.operators import COMPARISONS, KEEP_SCALE, SHARE_SCALE
+from arm.ir.passes import sole_readers
 
-# These pick among their inputs' elements, so the result can keep the inputs' scale.
-KEEP_SCALE = MOVEMENT | {"clamp", "pad", "max_pool2d", "reduce_max", "reduce_min", "resize", "gather"}
-SHARE_SCALE = frozenset({"concat", "select", "maximum", "minimum", "scatter"})
 _SAME_WIDTH = SHARE_SCALE | COMPARISONS | {"add", "sub", "mul", "matmul"}
 _MAX_COARSENING = 2.5  # How much wider than its own a range a value takes to save one of its readers a rescale.
 _HEADROOM = 1.4  # For 16 bits, where a coarser step costs nothing and clipping would be the larger error.
@@ -74,10 +73,10 @@ def passes_through(node: Node) -> bool:
 def _sources(value: Value) -> Sequence[Value]:
     """The values that hold the same numbers as this one, so that it needs no measuring of its own."""
     node = value.node
-    same = node and (
-        node.op in ("reshape", "transpose", "tile", "reverse", "concat") or node.attrs.get("mode") == "nearest"
+    is_nearest = node and node.op == "resize" and node.attrs.mode == "nearest"
+    return (
+        node.inputs if node and (is_nearest or node.op in ("reshape", "transpose", "tile", "reverse", "concat")) else ()
     )
-    return node.inputs if node and same else ()
 
 
 def unobserved(graph: Graph) -> set[Value]:
@@ -86,14 +85,17 @@ def unobserved(graph: Graph) -> set[Value]:
     return {value for value in clamped if producer(value, "conv2d", "depthwise_conv2d")}
 
 
-def wide_values(graph: Graph, seeds: Iterable[Value]) -> set[Value]:
+def wide_values(graph: Graph, seeds: Iterable[Value], states: Iterable[Sequence[Value]]) -> set[Value]:
     """The seeds, the inputs of wide nodes, and every value that must have their width."""
     implied: dict[Value, list[Value]] = {}
+    for state in states:
+        for value in state:
+            implied.setdefault(value, []).extend(state)
     pending = list(seeds)
     for node in graph.nodes:
         inputs = [value for value in node.inputs if is_float(value) and value.data is None]
         outputs = [value for value in node.outputs if is_float(value)]
-        if node.attrs.get("wide"):
+        if node.wide:
             pending += inputs
         tied = inputs + outputs if passes_through(node) or node.op in SHARE_SCALE else inputs * (node.op in _SAME_WIDTH)
         for value in tied:
@@ -109,10 +111,10 @@ def wide_values(graph: Graph, seeds: Iterable[Value]) -> set[Value]:
     return wide
 
 
-def _unsaturated(node: Node, bounds: Range, output: Format) -> Range:
+def _unsaturated(node: Node[Function], bounds: Range, output: Format) -> Range:
     """Without the ends of `bounds` over which a function's quantized result no longer changes."""
     x = torch.linspace(*bounds, 1025)
-    y = node.attrs["fn"](x).clamp(*output.range)
+    y = node.attrs.fn(x).clamp(*output.range)
     moving_up = ((y - y[0]).abs() > output.quant.scale / 4).nonzero()
     moving_down = ((y - y[-1]).abs() > output.quant.scale / 4).nonzero()
     if not len(moving_up) or not len(moving_down) or bool(y.isnan().any()):
@@ -122,21 +124,27 @@ def _unsaturated(node: Node, bounds: Range, output: Format) -> Range:
 
 class Formats:
     def __init__(
-        self, graph: Graph, observers: Mapping[Value, Observer], wide: set[Value], tied: Iterable[tuple[Value, Value]]
+        self, graph: Graph, observers: Mapping[Value, Observer], wide: set[Value], states: Collection[Sequence[Value]]
     ) -> None:
-        """Each pair in `tied` is a state before and after a call."""
+        """Each of `states` is the values of one state, before and after each call, which must have one range."""
         self.observers, self.wide = observers, wide
         self._own: dict[tuple[Value, torch.dtype], Range] = {}
-        self._asked: dict[Value, list[tuple[Range, bool]]] = {}  # By each reader; True if only to save a rescale.
-        self._pinned: dict[Value, Format] = {}
+        self._held: dict[Value, Range] = {}
         for node in graph.nodes:  # In order, so that a long chain of concatenations needs no deep recursion.
             if is_float(node.outputs[0]) and _sources(node.outputs[0]):
                 self.own(node.output)
+        self._propagate(graph, {value: reduce(or_, map(self.own, state)) for state in states for value in state})
+        if states:  # What each method's readers want of a state settles its range, which its producers must then have.
+            self._held = {value: reduce(or_, map(self.range, state)) for state in states for value in state}
+            self._propagate(graph, self._held)
+
+    def _propagate(self, graph: Graph, states: Mapping[Value, Range]) -> None:
+        self._asked: dict[Value, list[tuple[Range, bool]]] = {}  # By each reader; True if only to save a rescale.
+        self._pinned: dict[Value, Format] = {}
         for value in filter(is_float, graph.outputs):
             self._ask(value, self.own(value))
-        for pair in tied:
-            for value in filter(is_float, pair):
-                self._ask(value, self.own(pair[0]) | self.own(pair[1]))
+        for value, bounds in states.items():
+            self._ask(value, bounds)
         for node in reversed(graph.nodes):
             self._visit(node)
 
@@ -164,6 +172,8 @@ class Formats:
         return self._own[value, torch.int8]
 
     def range(self, value: Value) -> Range:
+        if value in self._held:
+            return self._held[value]
         asked = self._asked.get(value) or [(self.own(value), False)]
         everything = reduce(or_, (bounds for bounds, _ in asked))
         needed = [bounds for bounds, is_optional in asked if not is_optional]
@@ -187,7 +197,7 @@ class Formats:
         factor, result = positive_factor(node) or 1.0, node.outputs[0]
         for value in inputs:
             if node.op == "to_integer":
-                is_unsigned, quant = result.dtype == torch.uint8, node.attrs["quant"]
+                is_unsigned, quant = result.dtype == torch.uint8, node.attrs.quant
                 signed = Format(torch.int8, Quant(quant.scale, quant.zero_point - 128))
                 self._pinned[value] = signed if is_unsigned else Format(result.dtype, quant)
                 self._ask(value, self._pinned[value].range)

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from arm.base.target import Target
 from arm.compiler.quantization.formats import Format
 from arm.compiler.quantization.observer import Range
-from arm.ir.builder import MOVEMENT, Builder
+from arm.ir.attributes import Rescale
+from arm.ir.builder import Builder
 from arm.ir.graph import INT48, Node, Quant, Value
-from arm.ir.interpreter import dequantized, quantized
+from arm.ir.memory import dequantized, quantized
+from arm.ir.operators import MOVEMENT
 
 _ZOOMS = (1, 32, 1024)
 _TOLERATED_STEPS = 48  # Of 16 bits, before a function gets a further table.
@@ -46,9 +49,9 @@ def _multiplier_and_shift(ratio: float, bits: int) -> tuple[int, int]:
 
 
 class IntegerBuilder(Builder):
-    def folds(self, node: Node) -> bool:
-        """A constant that was widened ahead of time would keep Vela from fusing the operator that reads it."""
-        return node.op in MOVEMENT and super().folds(node)
+    def __init__(self, target: Target) -> None:
+        # A constant that was cast ahead of time would keep Vela from fusing the operator that reads it.
+        super().__init__(target, quantized=True, folds=MOVEMENT)
 
     def rescale(
         self, x: Value, ratios: Sequence[float], dtype: torch.dtype, input_zp: int = 0, output_zp: int = 0
@@ -56,17 +59,17 @@ class IntegerBuilder(Builder):
         """Never shared, as Vela fuses only a rescale that has one reader."""
         pairs = [_multiplier_and_shift(ratio, 15 if x.dtype == INT48 else 31) for ratio in ratios]
         multiplier, shift = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs))
-        attrs = {"multiplier": multiplier, "shift": shift, "input_zp": input_zp, "output_zp": output_zp}
         output = Value(x.shape, dtype, dim_order=x.dim_order)
-        self.nodes.append(Node("rescale", (x,), (output,), attrs, self.origin))
-        return output
+        return self.append(
+            Node("rescale", (x,), (output,), Rescale(multiplier, shift, input_zp, output_zp), self.origin)
+        )
 
     def finish(self, total: Value, scales: Sequence[float], bound: float, to: Format) -> Fixed:
         """From an accumulator that stays within `bound`. TOSA wants the result to fit 31 bits before it saturates."""
         ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale in scales]
         return Fixed(self.rescale(total, ratios, to.dtype, output_zp=to.quant.zero_point), to.quant)
 
-    def widened(self, x: Fixed, factor: float = 1.0) -> Value:
+    def as_int32(self, x: Fixed, factor: float = 1.0) -> Value:
         return self.rescale(x.value, [factor], torch.int32, x.quant.zero_point)
 
     def convert(self, x: Fixed, to: Format) -> Fixed:
@@ -79,7 +82,7 @@ class IntegerBuilder(Builder):
         """Both as int32 in one scale, with the factors that the U55's adder has built in."""
         coarser = max(x.quant.scale, y.quant.scale)
         if x.quant.scale == y.quant.scale:
-            return self.widened(x), self.widened(y), coarser
+            return self.as_int32(x), self.as_int32(y), coarser
         unit = 2**14 if x.value.dtype == torch.int16 else 2**19
 
         def factor(term: Fixed) -> float:
@@ -87,7 +90,7 @@ class IntegerBuilder(Builder):
             is_whole = exact < unit and abs(exact - round(exact)) <= exact * 2**-30
             return exact * (1 + 2**-28) if is_whole else exact  # Vela 5.2 miscompiles two small whole factors.
 
-        return self.widened(x, factor(x)), self.widened(y, factor(y)), coarser / unit
+        return self.as_int32(x, factor(x)), self.as_int32(y, factor(y)), coarser / unit
 
     def sum_of(self, op: str, x: Fixed, y: Fixed, to: Format) -> Fixed:
         first, second, scale = self.aligned(x, y)
@@ -96,7 +99,7 @@ class IntegerBuilder(Builder):
         return self.finish(self.elementwise(op, first, second), [scale], min(bound, 2**29), to)
 
     def product(self, x: Fixed, y: Fixed, to: Format) -> Fixed:
-        factors = (x.value, y.value) if x.value.dtype == torch.int16 else (self.widened(x), self.widened(y))
+        factors = (x.value, y.value) if x.value.dtype == torch.int16 else (self.as_int32(x), self.as_int32(y))
         total = self.elementwise("mul", *factors, dtype=torch.int32)
         return self.finish(total, [x.quant.scale * y.quant.scale], x.magnitude * y.magnitude, to)
 
@@ -132,7 +135,7 @@ class IntegerBuilder(Builder):
     def sum_of_squares(self, x: Fixed, axis: int, factor: float) -> Fixed:
         """In 32 bits: squares span twice the octaves of their roots, which is too many for 16."""
         shift = max(0, (x.magnitude**2 * x.value.shape[axis]).bit_length() - 31)
-        squares = self.elementwise("mul", self.widened(x), self.widened(x))
+        squares = self.elementwise("mul", self.as_int32(x), self.as_int32(x))
         squares = self.rescale(squares, [2.0**-shift], torch.int32) if shift else squares
         total = self.reduce("reduce_sum", squares, [axis])
         return Fixed(total, Quant(x.quant.scale**2 * 2**shift * factor))

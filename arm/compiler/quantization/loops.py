@@ -1,18 +1,21 @@
 """Quantizes each while_loop apart from the graph around it. What a loop carries has one scale for all its steps."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from arm.base.target import Target
-from arm.compiler.quantization.calibrate import Sample, calls
+from arm.compiler.quantization.calibrate import Samples
 from arm.compiler.quantization.formats import Format, is_float
 from arm.compiler.quantization.observer import Range
+from arm.ir.attributes import Loop
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.interpreter import loop_steps, quantized
-from arm.ir.rebuild import rebuild
+from arm.ir.interpreter import Executor, evaluate, interleaved, loop_steps
+from arm.ir.memory import quantized
+from arm.ir.passes import rebuild
+from arm.ir.program import Program
 
 _HEADROOM = 1.25  # A counter that saturates short of its limit would never end the loop.
 _MAX_SEEN_STEPS = 16  # For each sample.
@@ -36,42 +39,45 @@ def _over_integers(graph: Graph, target: Target, taken: Formats, given: Formats)
     return b.graph(inputs, [passed_on.get(pair) or _encoded(b, *pair) for pair in zip(outputs, given)])
 
 
-def _seen_steps(graph: Graph, loop: Node, states: Sequence[Tensor], samples: Iterable[Sample]) -> Iterator[Sample]:
-    """What the loop holds when it tests its condition: at the first step, the last, and some between."""
-    probe = Graph(graph.inputs, graph.nodes, [*loop.inputs, *graph.outputs[len(graph.outputs) - len(states) :]])
-    for operands in calls(probe.pruned(), states, samples, lambda _, x: x):
-        steps = list(loop_steps(loop, operands))
-        yield from (*steps[: -1 : 1 + len(steps) // _MAX_SEEN_STEPS], steps[-1])
+def _seen_steps(program: Program, samples: Samples) -> dict[Node, list[Sequence[Tensor]]]:
+    """What each loop holds when it tests its condition: at the first step, the last, and some between."""
+    seen: dict[Node, list[Sequence[Tensor]]] = {}
 
-
-def with_integer_loops(
-    graph: Graph,
-    states: Sequence[Tensor],
-    samples: Iterable[Sample],
-    target: Target,
-    to_integers: Callable[[Graph, list[Sample]], Graph],
-) -> Graph:
-    """`to_integers` quantizes a graph on some samples."""
-    b, dtype = Builder(target, quantized=True), torch.int16 if target.int16 else torch.int8
-    new: dict[Value, Value] = {}
-    for node in graph.nodes:
-        b.origin, inputs = node.origin, [new.get(value, value) for value in node.inputs]
+    def recording(node: Node, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         if node.op != "while_loop":
-            new.update(zip(node.outputs, b.copy(node, inputs)))
-            continue
-        steps = list(_seen_steps(graph, node, states, samples))
-        ends = (torch.cat([x.flatten() for x in column]).float().aminmax() for column in zip(*steps))
+            return evaluate(node, operands)
+        steps = list(loop_steps(node, operands))
+        seen.setdefault(node, []).extend((*steps[: -1 : 1 + len(steps) // _MAX_SEEN_STEPS], steps[-1]))
+        return steps[-1]
+
+    executor = Executor(program, recording)
+    for method, sample in interleaved(samples):
+        executor.run(sample, method)
+    return seen
+
+
+def quantize_loops(
+    program: Program, samples: Samples, target: Target, to_integers: Callable[[Graph, list[list[Tensor]]], Graph]
+) -> Program:
+    """`to_integers` quantizes a graph on some samples."""
+    steps_of, dtype = _seen_steps(program, samples), torch.int16 if target.int16 else torch.int8
+
+    def rewrite(b: Builder, node: Node, *inputs: Value) -> list[Value] | None:
+        if node not in steps_of:
+            return None
+        ends = (torch.cat([x.flatten() for x in column]).float().aminmax() for column in zip(*steps_of[node]))
         formats = [
             Format.covering(Range(low.item() * _HEADROOM, high.item() * _HEADROOM), dtype) if is_float(x) else None
             for x, (low, high) in zip(node.inputs, ends)
         ]
-        seen = [[quantized(x, f.quant, dtype) if f else x for x, f in zip(step, formats)] for step in steps]
-        graphs = {
-            name: to_integers(_over_integers(node.attrs[name], target, formats, given), list(seen))
-            for name, given in (("cond_graph", [None]), ("body_graph", formats))
-        }
+        seen = [[quantized(x, f.quant, dtype) if f else x for x, f in zip(step, formats)] for step in steps_of[node]]
+        cond, body = (
+            to_integers(_over_integers(graph, target, formats, given), seen)
+            for graph, given in zip(node.attrs.graphs(), ([None], formats))
+        )
         operands = tuple(_encoded(b, *pair) for pair in zip(inputs, formats))
-        loop = Node(node.op, operands, tuple(Value(x.shape, x.dtype) for x in operands), graphs, node.origin)
-        b.nodes.append(loop)
-        new.update({old: _decoded(b, x, held) for old, x, held in zip(node.outputs, loop.outputs, formats)})
-    return b.graph(graph.inputs, [new.get(value, value) for value in graph.outputs])
+        outputs = tuple(Value(x.shape, x.dtype) for x in operands)
+        b.append(Node(node.op, operands, outputs, Loop(cond, body), node.origin))
+        return [_decoded(b, *pair) for pair in zip(outputs, formats)]
+
+    return program.mapped(lambda graph: rebuild(graph, Builder(target, quantized=True), rewrite))

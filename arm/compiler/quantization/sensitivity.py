@@ -5,20 +5,22 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from arm.compiler.quantization.calibrate import Sample
+from arm.compiler.quantization.calibrate import Samples
 from arm.compiler.quantization.formats import is_float
 from arm.compiler.quantization.integer import Fixed
 from arm.compiler.quantization.observer import Observer
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Value
-from arm.ir.interpreter import dequantized, quantized, run
+from arm.ir.interpreter import run
+from arm.ir.memory import dequantized, quantized
+from arm.ir.program import Program
 
 _COST_OF_ANY_LAYER = 1000
-_MIN_STEPS = 16  # With fewer than this of a shared scale, a tensor has lost half of its 8 bits.
+_MIN_LEVELS = 16  # With fewer than this of a shared scale, a tensor has lost half of its 8 bits.
 
 
 def by_noise_per_cost(
-    graph: Graph, states: Sequence[Tensor], sample: Sample, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
+    program: Program, samples: Samples, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
 ) -> list[Value]:
     """First the candidates whose rounding reaches the outputs most for their size. One backward pass finds it."""
     errors: dict[Value, Tensor] = {}
@@ -34,9 +36,12 @@ def by_noise_per_cost(
 
     noise, generator = dict.fromkeys(candidates, 0.0), torch.Generator().manual_seed(0)
     with torch.enable_grad():
-        outputs = [
-            y for y in run(_differentiable(graph), [x.clone() for x in (*sample, *states)], visit) if y.requires_grad
-        ]
+        outputs = []
+        for name, method in program.methods.items():
+            given = (*next(iter(samples[name])), *(program.states[state].initial for state in method.states))
+            outputs += [
+                y for y in run(_differentiable(method.graph), [x.clone() for x in given], visit) if y.requires_grad
+            ]
         if outputs:
             terms = [
                 (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in outputs
@@ -50,7 +55,7 @@ def by_noise_per_cost(
 
 
 def _cost(value: Value) -> int:
-    """Of widening it, in elements. A looked-up value takes its whole table with it."""
+    """Of moving it to int16, in elements. A looked-up value takes its whole table with it."""
     lookup = producer(value, "gather")
     return (lookup.inputs[0] if lookup else value).numel + _COST_OF_ANY_LAYER
 
@@ -69,11 +74,11 @@ def shared_scale_warnings(graph: Graph, observers: Mapping[Value, Observer], fix
         if node.op == "concat" and node.output in fixed:
             spans = [observers[value].seen.span for value in node.inputs if value in observers]
             smallest = min(filter(None, spans), default=None)
-            if smallest and smallest < _MIN_STEPS * fixed[node.output].quant.scale and max(spans) > 8 * smallest:
+            if smallest and smallest < _MIN_LEVELS * fixed[node.output].quant.scale and max(spans) > 8 * smallest:
                 warnings.append(
                     f"{node.origin.source or node.origin.op}: tensors of very different ranges ({smallest:.3g} and"
                     f" {max(spans):.3g}) are joined and share one scale, which leaves the smaller"
-                    f" {smallest / fixed[node.output].quant.scale:.0f} steps."
+                    f" {smallest / fixed[node.output].quant.scale:.0f} quantized values."
                     " Keep them apart, or use --precision a16w8."
                 )
     return warnings

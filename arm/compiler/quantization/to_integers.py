@@ -1,18 +1,23 @@
 """Lowers each real-valued operator to integers, and converts at the edges of the CPU's operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from arm.base.errors import Unsupported
 from arm.base.target import Target
-from arm.compiler.quantization.formats import KEEP_SCALE, SHARE_SCALE, Format, Formats, is_float, positive_factor
+from arm.compiler.quantization.formats import Format, Formats, is_float, positive_factor
 from arm.compiler.quantization.integer import Fixed, IntegerBuilder
-from arm.compiler.quantization.weights import quantize_weights
-from arm.ir.builder import COMPARISONS, CONVOLUTIONS, is_square, producer, scalar_of, unreshaped
-from arm.ir.graph import INT4, INT48, Graph, Node, Origin, Quant, Value
-from arm.ir.interpreter import quantized
+from arm.compiler.quantization.weights import from_rows, rows_of
+from arm.ir.attributes import Window
+from arm.ir.builder import is_square, producer, unreshaped
+from arm.ir.graph import INT48, Node, Origin, Quant, Value
+from arm.ir.memory import quantized
+from arm.ir.operators import COMPARISONS, CONVOLUTIONS, KEEP_SCALE, SHARE_SCALE
+from arm.ir.passes import Refused
+from arm.ir.program import Method, Program, State
 
 _IO_TYPES = {"int8": torch.int8, "uint8": torch.uint8, "int16": torch.int16}
 _MAX_SPREAD = 16  # Between the largest and the smallest sum of squares, for 16 bits to do.
@@ -30,23 +35,15 @@ class Plan:
 
     formats: Formats
     precise: set[Value]  # Wide values that convolutions read in full, at twice the cycles.
-    weight_bits: Callable[[Origin], int]
-    keeps_grids: bool  # The model's weights were quantized before.
+    keeps_scales: bool  # The model has quantized itself.
     io: str
-    state_count: int
-
-
-@dataclass(frozen=True)
-class Lowered:
-    graph: Graph
-    fixed: dict[Value, Fixed]  # For each real value that has integers.
-    refused: dict[Origin, str]
+    states: dict[str, Format]  # Of those that are kept in integers.
 
 
 class _Lowerer:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.formats, self.target = plan, plan.formats, target
-        self.b = IntegerBuilder(target, quantized=True)
+        self.b = IntegerBuilder(target)
         self.fixed: dict[Value, Fixed] = {}
         self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not real have only this form.
         self.converted: dict[tuple[Value, Format], Fixed] = {}
@@ -59,9 +56,7 @@ class _Lowerer:
             return Fixed(Value.constant(quantized(value.data, to.quant, to.dtype)), to.quant)
         if value not in self.fixed:
             chosen = self.formats[value]
-            output = Value(value.shape, chosen.dtype, chosen.quant, dim_order=value.dim_order)
-            self.b.nodes.append(Node("quantize", (self.plain[value],), (output,), origin=self.b.origin))
-            self.fixed[value] = Fixed(output, chosen.quant)
+            self.fixed[value] = Fixed(self.b.quantize(self.plain[value], chosen.dtype, chosen.quant), chosen.quant)
         if to and (value, to) not in self.converted:
             self.converted[value, to] = self.b.convert(self.fixed[value], to)
         return self.converted[value, to] if to else self.fixed[value]
@@ -87,15 +82,13 @@ class _Lowerer:
         """A value that says its own scale, as one at the edge of a delegate must."""
         if x.value.quant == x.quant:
             return x.value
-        output = Value(x.value.shape, x.value.dtype, x.quant, dim_order=x.value.dim_order)
-        self.b.nodes.append(Node("identity", (x.value,), (output,), origin=self.b.origin))
-        return output
+        if x.value.data is not None:
+            return replace(x.value, quant=x.quant)
+        return self.b.append(Node("identity", (x.value,), (replace(x.value, quant=x.quant),), origin=self.b.origin))
 
     def for_cpu(self, value: Value) -> Value:
         if value.data is None and value not in self.plain:
-            self.plain[value] = Value(value.shape, value.dtype, dim_order=value.dim_order)
-            source = self.labelled(self.fixed[value])
-            self.b.nodes.append(Node("dequantize", (source,), (self.plain[value],), origin=self.b.origin))
+            self.plain[value] = self.b.dequantize(self.labelled(self.fixed[value]))
         return self.plain.get(value, value)
 
     def io_format(self, value: Value, inner: Format) -> Format:
@@ -104,16 +97,25 @@ class _Lowerer:
             return Format.covering(self.formats.own(value, torch.int16 if dtype == torch.int16 else torch.int8), dtype)
         return Format(dtype, Quant(inner.quant.scale, inner.quant.zero_point + 128 * (dtype == torch.uint8)))
 
-    def add_input(self, value: Value, is_state: bool) -> Value:
-        if self.plan.io == "float" or is_state or not is_float(value):
+    def load(self, value: Value, held: Format | None) -> Value:
+        if held is None:
+            return self.plain.setdefault(value, value)
+        self.fixed[value] = Fixed(Value(value.shape, held.dtype, held.quant), held.quant)
+        return self.fixed[value].value
+
+    def store(self, value: Value, held: Format | None) -> Value:
+        return self.labelled(self.integers(value, held)) if held else self.for_cpu(value)
+
+    def add_input(self, value: Value) -> Value:
+        if self.plan.io == "float" or not is_float(value):
             return self.plain.setdefault(value, value)
         outer = self.io_format(value, self.formats[value])
         given = Value(value.shape, outer.dtype, outer.quant, dim_order=value.dim_order)
         self.fixed[value] = self.b.convert(Fixed(given, outer.quant), self.formats[value])
         return given
 
-    def output(self, value: Value, is_state: bool) -> Value:
-        if self.plan.io == "float" or is_state or not is_float(value):
+    def output(self, value: Value) -> Value:
+        if self.plan.io == "float" or not is_float(value):
             return self.for_cpu(value)
         x = self.integers(value)
         return self.labelled(self.b.convert(x, self.io_format(value, x.format)))
@@ -142,12 +144,11 @@ class _Lowerer:
             raise Unsupported(f"{node.op} has no integer form")
         return getattr(self, node.op)(node)
 
-    def like(self, node: Node, *inputs: Value, dtype: torch.dtype | None = None, **attrs: object) -> Value:
-        """The node itself, over integers and without its hints."""
-        kept = {key: value for key, value in node.attrs.items() if key not in ("wide", "logits", "factor")}
-        output = Value(node.output.shape, dtype or inputs[0].dtype, dim_order=node.output.dim_order)
-        self.b.nodes.append(Node(node.op, inputs, (output,), kept | attrs, node.origin))
-        return output
+    def like(self, node: Node, *inputs: Value, dtype: torch.dtype | None = None, **attrs: Any) -> Value:
+        """The node itself, over integers."""
+        lowered = node.over(*inputs, dtype=dtype or inputs[0].dtype, **attrs)
+        lowered.wide = lowered.logits = False
+        return self.b.append(lowered)
 
     def keep_scale(self, node: Node) -> Fixed:
         source, to = node.inputs[0], self.formats[node.output]
@@ -155,27 +156,23 @@ class _Lowerer:
         if node.op in ("max_pool2d", "resize") and not self.target.int16:
             x = self.in_type(source, torch.int8)
         low, high = x.format.range
-        brought_in = [node.attrs[key] for key in {"pad": ("value",), "clamp": ("min", "max")}.get(node.op, ())]
+        brought_in = vars(node.attrs).values() if node.op == "clamp" else [node.attrs.value] if node.op == "pad" else []
         if any(to.range.low <= n <= to.range.high and not low <= n <= high for n in brought_in):
-            x = (
-                self.integers(source, to)
-                if node.op == "pad" or node.attrs["min"] > high or node.attrs["max"] < low
-                else x
-            )
+            x = self.integers(source, to) if node.op == "pad" or node.attrs.min > high or node.attrs.max < low else x
 
-        def steps(real: float) -> int:
-            return int(quantized(torch.tensor(float(real)), x.quant, x.value.dtype))
+        def integer(number: float) -> int:
+            return int(quantized(torch.tensor(float(number)), x.quant, x.value.dtype))
 
         if node.op == "clamp":
-            bounds, limits = (steps(node.attrs["min"]), steps(node.attrs["max"])), torch.iinfo(x.value.dtype)
+            bounds, limits = (integer(node.attrs.min), integer(node.attrs.max)), torch.iinfo(x.value.dtype)
             if bounds == (limits.min, limits.max):
                 return x
             return Fixed(self.like(node, x.value, min=bounds[0], max=bounds[1]), x.quant)
         if node.op == "pad":
-            return Fixed(self.like(node, x.value, value=steps(node.attrs["value"])), x.quant)
-        if node.op == "resize" and node.attrs["mode"] == "bilinear":
+            return Fixed(self.like(node, x.value, value=integer(node.attrs.value)), x.quant)
+        if node.op == "resize" and node.attrs.mode == "bilinear":
             total = self.like(node, x.value, dtype=INT48 if x.value.dtype == torch.int16 else torch.int32)
-            rows, _, columns, _ = node.attrs["scale"]
+            rows, _, columns, _ = node.attrs.scale
             return Fixed(self.b.rescale(total, [1 / (rows * columns)], x.value.dtype), x.quant)
         return Fixed(self.like(node, x.value, *map(self.for_cpu, node.inputs[1:])), x.quant)
 
@@ -198,54 +195,44 @@ class _Lowerer:
 
         def side(value: Value) -> Value:
             if value.data is None:
-                return self.b.widened(x, factor)
-            steps = quantized(value.data, Quant(x.quant.scale / factor), torch.int32)
-            return Value.constant(steps.clamp(-(2**29), 2**29))
+                return self.b.as_int32(x, factor)
+            integers = quantized(value.data, Quant(x.quant.scale / factor), torch.int32)
+            return Value.constant(integers.clamp(-(2**29), 2**29))
 
         return self.like(node, *map(side, node.inputs), dtype=torch.bool)
 
     def multiplied(self, node: Node, operands: Sequence[Value], takes_16: bool) -> torch.dtype:
         """The width in which a node that multiplies and accumulates reads its operands."""
-        wants_16 = node.attrs.get("wide") or any(value in self.plan.precise for value in operands)
+        wants_16 = node.wide or any(value in self.plan.precise for value in operands)
         has_16 = any(self.integers(v).value.dtype == torch.int16 for v in operands if v.data is None)
-        return torch.int16 if takes_16 and has_16 and (wants_16 or self.plan.keeps_grids) else torch.int8
+        return torch.int16 if takes_16 and has_16 and (wants_16 or self.plan.keeps_scales) else torch.int8
 
-    def convolution(self, node: Node) -> Fixed:
+    def convolution(self, node: Node[Window]) -> Fixed:
         source, weight, bias = node.inputs
-        if weight.data is None or bias.data is None:
+        if weight.data is None or bias.data is None or weight.quant is None:
             raise Unsupported("its weights must be constant")
-        dtype = self.multiplied(node, [source], self.target.int16)
-        x, is_wide, is_depthwise = self.in_type(source, dtype), dtype == torch.int16, node.op != "conv2d"
-        rows = weight.data.flatten(0, 1).flatten(1).T if is_depthwise else weight.data.flatten(1)
-        means = self.formats.observers[source].channel_means if source.data is None else None
-        if means is not None and is_depthwise:
-            means = means.repeat_interleave(weight.shape[3])[:, None]
-        elif means is not None:
-            means = means.repeat(weight.shape[1] * weight.shape[2])
-        is_sum = scalar_of(weight) is not None
-        bits = 2 if is_sum else 8 if is_wide else self.plan.weight_bits(node.origin)
-        made = quantize_weights(
-            rows,
-            bias.data,
-            x.quant.scale,
-            means,
-            bits=bits,
-            bias_bits=36 if is_wide else 28,
-            keep_grid=self.plan.keeps_grids and not is_sum,
-        )
-        steps = (made.steps.T if is_depthwise else made.steps).reshape(weight.shape).contiguous()
-        accumulator = INT48 if is_wide else torch.int32
-        kernel = Value(weight.shape, INT4 if bits == 4 else torch.int8, data=steps)
-        offsets = self.b.constant(made.bias.to(accumulator))
-        total = self.like(node, x.value, kernel, offsets, dtype=accumulator, input_zp=x.quant.zero_point)
-        bound = (made.steps.abs().sum(1) * x.magnitude + made.bias.abs()).max().item()
+        x = self.in_type(source, self.multiplied(node, [source], self.target.int16))
+        accumulator, bias_bits = (INT48, 36) if x.value.dtype == torch.int16 else (torch.int32, 28)
+        rows, own = rows_of(weight.data, node), torch.tensor(weight.quant.scales)
+        scales = torch.maximum(
+            own, bias.data.abs() / x.quant.scale / 2**bias_bits
+        )  # Or a dead channel's bias overflows.
+        scales = torch.where(scales > 1e-30, scales, scales.max().clamp(min=1e-30))
+        kernel = replace(weight, dtype=torch.int8 if accumulator == INT48 else weight.dtype)  # TOSA has no a16w4.
+        if not torch.equal(scales, own):
+            rows = (rows * (own / scales)[:, None]).round().char()
+            kernel.data, kernel.quant = from_rows(rows, node), replace(weight.quant, scales=tuple(scales.tolist()))
+        offsets = (bias.data.double() / scales.double() / x.quant.scale).round()
+        inputs = x.value, kernel, self.b.constant(offsets.to(accumulator))
+        total = self.like(node, *inputs, dtype=accumulator, input_zp=x.quant.zero_point)
+        bound = (rows.short().abs().sum(1) * x.magnitude + offsets.abs()).max().item()
         # Past 2**29 the bound is a worst case that no real input comes near.
         return self.b.finish(
-            total, (made.scales * x.quant.scale).tolist(), min(bound, 2**29), self.formats[node.output]
+            total, (scales.double() * x.quant.scale).tolist(), min(bound, 2**29), self.formats[node.output]
         )
 
     def matmul(self, node: Node) -> Fixed:
-        dtype = self.multiplied(node, node.inputs, self.target.int16 and not self.target.is_u55_like)
+        dtype = self.multiplied(node, node.inputs, self.target.int16 and self.target.int16_matmul)
         a, b = (self.in_type(value, dtype) for value in node.inputs)
         accumulator = INT48 if dtype == torch.int16 else torch.int32
         total = self.like(node, a.value, b.value, dtype=accumulator, a_zp=a.quant.zero_point, b_zp=b.quant.zero_point)
@@ -254,19 +241,19 @@ class _Lowerer:
 
     def reduce_sum(self, node: Node) -> Fixed:
         x = self.integers(node.inputs[0])
-        worst = x.magnitude * x.value.shape[node.attrs["axis"]]
+        worst = x.magnitude * x.value.shape[node.attrs.axis]
         factor = min(1.0, 2**29 / worst)
-        total = self.like(node, self.b.widened(x, factor))
+        total = self.like(node, self.b.as_int32(x, factor), factor=1.0)
         return self.b.finish(
-            total, [x.quant.scale / factor * node.attrs.get("factor", 1.0)], worst * factor, self.formats[node.output]
+            total, [x.quant.scale / factor * node.attrs.factor], worst * factor, self.formats[node.output]
         )
 
     def function(self, node: Node) -> Fixed:
-        (source,), to, fn = node.inputs, self.formats[node.output], node.attrs["fn"]
+        (source,), to, fn = node.inputs, self.formats[node.output], node.attrs.fn
         seen, total = self.formats.observers[source].seen, summed_squares(source)
         if total and (seen.high > _MAX_SPREAD * seen.low or source not in self.formats.wide):
             roots = total.inputs[0].node.inputs[0]  # type: ignore[union-attr]
-            x = self.b.sum_of_squares(self.integers(roots), total.attrs["axis"], total.attrs["factor"])
+            x = self.b.sum_of_squares(self.integers(roots), total.attrs.axis, total.attrs.factor)
             x = Fixed(self.b.reshape(x.value, source.shape), x.quant)
             step = Format.covering(self.formats.own(source, torch.int16), torch.int16).quant.scale
         else:
@@ -278,7 +265,7 @@ class _Lowerer:
         return self.b.convert(self.b.interpolate(x, step, fn, inner, seen), to)
 
     def argmax(self, node: Node) -> Value:
-        takes_16 = self.target.int16 and not self.target.is_u55_like
+        takes_16 = self.target.int16 and self.target.int16_argmax
         x = self.integers(node.inputs[0]) if takes_16 else self.in_type(node.inputs[0], torch.int8)
         return self.like(node, x.value, dtype=torch.int32)
 
@@ -307,17 +294,19 @@ class _Lowerer:
         )
 
     def to_integer(self, node: Node) -> Value:
-        return self.integers(node.inputs[0], Format(node.output.dtype, node.attrs["quant"])).value
+        return self.integers(node.inputs[0], Format(node.output.dtype, node.attrs.quant)).value
 
     def from_integer(self, node: Node) -> Fixed:
-        return self.signed(Fixed(self.for_cpu(node.inputs[0]), node.attrs["quant"]))
+        return self.signed(Fixed(self.for_cpu(node.inputs[0]), node.attrs.quant))
 
 
-def lower_to_integers(graph: Graph, plan: Plan, target: Target) -> Lowered:
-    lowerer, refused = _Lowerer(plan, target), {}
-    b = lowerer.b
-    inputs = [lowerer.add_input(v, i >= len(graph.inputs) - plan.state_count) for i, v in enumerate(graph.inputs)]
-    for node in graph.nodes:
+def _lower_method(method: Method, lowerer: _Lowerer) -> Method:
+    b, states, refused = lowerer.b, lowerer.plan.states, dict[Origin, str]()
+    inputs = [
+        *map(lowerer.add_input, method.inputs),
+        *(lowerer.load(x, states.get(name)) for name, x in method.loads.items()),
+    ]
+    for node in method.graph.nodes:
         b.origin = node.origin
         if node.op != "call" and any(map(is_float, (*node.inputs, *node.outputs))):
             try:
@@ -330,11 +319,26 @@ def lower_to_integers(graph: Graph, plan: Plan, target: Target) -> Lowered:
                 else:
                     lowerer.plain[node.output] = made
                 continue
-        outputs = tuple(Value(v.shape, v.dtype, dim_order=v.dim_order) for v in node.outputs)
-        b.nodes.append(Node(node.op, tuple(map(lowerer.for_cpu, node.inputs)), outputs, node.attrs, node.origin))
-        lowerer.plain.update(zip(node.outputs, outputs))
+        b.append(node.over(*map(lowerer.for_cpu, node.inputs)))
+        lowerer.plain.update(zip(node.outputs, b.nodes[-1].outputs))
+    if refused:
+        raise Refused(refused)
     results = []
-    for i, value in enumerate(graph.outputs):
+    for value, state in zip(method.graph.outputs, (*[None] * len(method.outputs), *method.states)):
         b.origin = value.node.origin if value.node else Origin()
-        results.append(lowerer.output(value, i >= len(graph.outputs) - plan.state_count))
-    return Lowered(b.graph(inputs, results), lowerer.fixed, refused)
+        results.append(lowerer.output(value) if state is None else lowerer.store(value, states.get(state)))
+    for x in lowerer.fixed.values():  # For whoever reads the graph. At its edges a scale has a meaning of its own.
+        if x.value.node and x.value.node.op != "call" and x.value not in results:
+            x.value.quant = x.value.quant or x.quant
+    return Method(b.graph(inputs, results), method.states)
+
+
+def lower_to_integers(program: Program, plan: Plan, target: Target) -> tuple[Program, dict[Value, Fixed]]:
+    """Also the integers of each float value that has any. Raises Refused."""
+    methods, states, fixed = {}, dict(program.states), dict[Value, Fixed]()
+    for name, method in program.methods.items():
+        methods[name] = _lower_method(method, lowerer := _Lowerer(plan, target))
+        fixed |= lowerer.fixed
+    for name, held in plan.states.items():
+        states[name] = State(name, quantized(states[name].initial, held.quant, held.dtype), held.quant)
+    return Program(methods, states), fixed

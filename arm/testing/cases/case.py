@@ -14,8 +14,8 @@ GROUPS: dict[str, Callable[[Target], bool]] = {
     "all": lambda target: True,
     "float": lambda target: target.floats,
     "int": lambda target: not target.floats,
-    "u55": lambda target: target.is_u55_like,
-    "ethos-u": lambda target: target.is_ethos_u,
+    "u55": lambda target: target.family in ("u55", "u65"),
+    "ethos-u": lambda target: target.backend == "ethos-u",
     "cortex-m": lambda target: target.name.startswith("cortex-m"),
 }
 

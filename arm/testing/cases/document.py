@@ -85,21 +85,23 @@ def operators_of(case: Case) -> set[OpOverload]:
             met.add(op)
             return keep(op, args)
 
-        trace(case.exported, spy)
+        trace(case.exported, spy, {})
     return met
 
 
 def _limits(case: Case, target: str) -> dict[str, str]:
     """Why each operator of a case is not delegated."""
     if reason := reason_on(TARGETS[target], case.refused):
-        loops = (node for node in trace(case.exported, keeps(quantized=True)).graph.nodes if "body_graph" in node.attrs)
+        loops = (
+            node for node in trace(case.exported, keeps(quantized=True), {})[0].graph.nodes if node.op == "while_loop"
+        )
         return {node.origin.op: f"An error if the trip count varies: the target {reason}." for node in loops}
     wanted = reason_on(TARGETS[target], case.on_cpu)
-    calls = [node for node in build(case, target).program.graph.nodes if node.op == "call"] if wanted else []
+    calls = [node for node in build(case, target).program.default.graph.nodes if node.op == "call"] if wanted else []
     return {
-        node.origin.op.split(".")[1]: f"Some forms stay on the CPU: {node.attrs['reason']}."
+        node.origin.op.split(".")[1]: f"Some forms stay on the CPU: {node.reason}."
         for node in calls
-        if wanted and wanted in node.attrs["reason"]
+        if wanted and wanted in node.reason
     }
 
 

@@ -12,14 +12,14 @@ from torch.utils._pytree import tree_leaves
 from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.pipeline import compile_program
-from arm.engines.host import delegates
 from arm.engines.job import Job
 from arm.engines.table import ENGINES
 from arm.formats.kernels import STOCK_KERNELS
 from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import Pte, write_pte
+from arm.frontend.torch_source import TorchSource
 from arm.ir.program import Program
-from arm.testing.cases.case import Case, reason_on
+from arm.testing.cases.case import GROUPS, Case, reason_on
 
 _FLOAT_DB = {torch.float32: 80.0, torch.float64: 80.0, torch.float16: 45.0, torch.bfloat16: 28.0}
 
@@ -34,20 +34,19 @@ class Built:
     def run(self, engine: str) -> list[Tensor]:
         """From the file's bytes, so that its memory plan, layouts and argument order count."""
         loaded = read_pte(self.pte.data)
-        for read, compiled in zip(delegates(loaded), delegates(self.program), strict=True):
+        for read, compiled in zip(loaded.delegates(), self.program.delegates(), strict=True):
             read.graph = compiled.graph
-        job = Job(self.pte.data, loaded, [list(self.case.inputs)], self.options.target)
-        return ENGINES[engine].run(job).outputs[0]
+        return ENGINES[engine].start(Job(self.pte.data, loaded, self.options.target)).run(self.case.inputs, "forward")
 
     def reasons(self) -> list[str]:
         """Why each operator is on the CPU. The casts of int64 and float64 at a delegate's edge are not operators."""
-        calls = (node for node in self.program.graph.nodes if node.op == "call" and node.origin.index >= 0)
-        return [f"{node.attrs['target']}: {node.attrs['reason']}" for node in calls]
+        calls = (node for node in self.program.default.graph.nodes if node.op == "call" and node.origin.index >= 0)
+        return [f"{node.attrs.target}: {node.reason}" for node in calls]
 
 
 def build(case: Case, target: str, **options: Any) -> Built:
     chosen = Options(TARGETS[target], **{"quantize": not TARGETS[target].floats} | options)
-    program = compile_program(case.exported, chosen, [case.inputs]).program
+    program = compile_program(TorchSource.of(case.exported), chosen, {"forward": [case.inputs]}).program
     return Built(case, chosen, program, write_pte(program, chosen))
 
 
@@ -88,7 +87,7 @@ def check(case: Case, target: str, **options: Any) -> Built:
     assert not missing, f"the runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)
-    if built.options.target.is_u55_like and delegates(built.program):
+    if GROUPS["u55"](built.options.target) and built.program.delegates():
         torch.testing.assert_close(built.run("simulator"), outputs, rtol=0, atol=0, equal_nan=True)
     return built
 

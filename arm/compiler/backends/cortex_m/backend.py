@@ -1,19 +1,32 @@
 """Turns an integer TOSA graph into a payload for arm/runtime/cortex_m."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 
 from arm.base.errors import Unsupported
 from arm.base.target import Target
+from arm.compiler.backends.backend import Backend
 from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
 from arm.compiler.backends.cortex_m.memory import Buffer, plan
 from arm.compiler.backends.cortex_m.selection import select_kernels
 from arm.formats import cortex_m_payload as payload
 from arm.formats.cortex_m_payload import FIRST_ARGUMENT, PAYLOAD, SCRATCH, Isa, Operand, Record, aligned
+from arm.formats.needs import CORTEX_M
 from arm.ir.graph import INT48, Graph, Value
+from arm.ir.passes import PassRunner
 from arm.ir.program import Delegate, LayerCost
 
-BACKEND = "ArmAotCortexM"
 _TYPES = {torch.bool: 0, torch.int8: 0, torch.uint8: 1, torch.int16: 2, torch.uint16: 3, torch.int32: 4, INT48: 6}
+
+
+class CortexMBackend(Backend):
+    def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
+        return compile_partition(graph, self.target)
+
+    def link(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
+        return payload.share_weights(payloads)
 
 
 def compile_partition(graph: Graph, target: Target) -> Delegate:
@@ -52,7 +65,22 @@ def compile_partition(graph: Graph, target: Target) -> Delegate:
     if max(scratch_bytes, len(constants), *(value.nbytes for value in arguments)) > payload.MAX_BYTES:
         raise Unsupported("the Cortex-M delegate takes less than 1 GiB of weights, and as much of activations")
     data = payload.pack(target.name, len(graph.inputs), len(outputs), scratch_bytes, records, bytes(constants))
-    return Delegate(BACKEND, graph, data, scratch_bytes=scratch_bytes, layers=costs)
+
+    def may_overwrite(output: int, input: int) -> bool:
+        return _reads_first(selection, layers, graph.inputs[input], outputs[output])
+
+    return Delegate(CORTEX_M, graph, data, scratch_bytes=scratch_bytes, layers=costs, may_overwrite=may_overwrite)
+
+
+def _reads_first(selection: Selection, layers: list[Layer], source: Value, result: Value) -> bool:
+    """Whether each element of `source` has been read for the last time before that of `result` is written."""
+    first = next(index for index, layer in enumerate(layers) if layer.output is result)
+    return all(
+        index == first and layer.leads.get(operand, math.inf) <= offset
+        for index, layer in enumerate(layers[first:], first)
+        for operand, (owner, offset) in enumerate(map(selection.storage, layer.inputs))
+        if owner is source
+    )
 
 
 def _buffers(selection: Selection, layers: list[Layer], arguments: dict[Value, int]) -> dict[Value, Buffer]:

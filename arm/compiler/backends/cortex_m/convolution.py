@@ -1,6 +1,5 @@
 """The convolutions, MATMUL and the pools: all that slides a window."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
@@ -8,11 +7,13 @@ import numpy as np
 import torch
 
 from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES
-from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
-from arm.compiler.backends.cortex_m.movement import View, copy, gathered, padded, view_of
+from arm.compiler.backends.cortex_m.layers import Layer, Selection
+from arm.compiler.backends.cortex_m.movement import View, gathered, view_of
 from arm.compiler.backends.cortex_m.packing import depth_step, pack_conv, pack_depthwise
 from arm.compiler.backends.cortex_m.scaling import Scaling
 from arm.formats.cortex_m_payload import Isa, aligned
+from arm.ir import attributes
+from arm.ir.builder import producer
 from arm.ir.graph import INT48, Node, Value
 
 _NO_BIAS = Value.constant(torch.zeros(1, dtype=INT48))
@@ -49,12 +50,11 @@ class Window:
     channels: int
 
     @classmethod
-    def of(cls, node: Node, kernel: Sequence[int]) -> "Window":
+    def of(cls, node: Node[attributes.Window], kernel: Sequence[int]) -> "Window":
         """Over the last two axes before the channels."""
         source, result, attrs = node.inputs[0].shape, node.output.shape, node.attrs
-        dilation = attrs.get("dilation", (1, 1))
         y, x = (
-            Axis(source[i - 1], result[i - 1], kernel[i], attrs["stride"][i], dilation[i], attrs["pad"][2 * i])
+            Axis(source[i - 1], result[i - 1], kernel[i], attrs.stride[i], attrs.dilation[i], attrs.pad[2 * i])
             for i in (-2, -1)
         )
         return cls(source[0], y, x, source[-1])
@@ -120,68 +120,26 @@ class Product:
         return Layer(kernel, self.output, inputs, [*self.window.parameters, *parameters], work_bytes, {0: lead})
 
 
-def lower_pool(selection: Selection, node: Node) -> list[Layer]:
-    x, window = _windowed(selection, node, node.attrs["kernel"])
-    zero_points = [node.attrs.get("input_zp", 0), node.attrs.get("output_zp", 0)]
+def lower_pool(selection: Selection, node: Node[attributes.Pool]) -> list[Layer]:
+    x, window = _windowed(node, node.attrs.kernel)
+    zero_points = [node.attrs.input_zp, node.attrs.output_zp]
     return [_pool(node.op.removesuffix("2d"), node.output, x, window, [*zero_points, 0, 0, 0])]
 
 
 def lower_conv2d(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
     _, weights, bias = node.inputs
-    x, window = _windowed(selection, node, weights.shape[1:3])
-    return [_conv(selection.isa, Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0)))]
+    x, window = _windowed(node, weights.shape[1:3])
+    return [_conv(selection.isa, Product(output, x, weights, bias, window, scaling, node.attrs.input_zp))]
 
 
 def lower_depthwise(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
     _, weights, bias = node.inputs
-    x, window = _windowed(selection, node, weights.shape[:2])
+    x, window = _windowed(node, weights.shape[:2])
     layers: list[Layer] = []
     x = gathered(selection, View.of(x).repeated(4, weights.shape[3]), (*x.shape[:3], output.shape[3]), layers)
     window = replace(window, channels=x.shape[3])
-    product = Product(output, x, weights, bias, window, scaling, node.attrs.get("input_zp", 0))
+    product = Product(output, x, weights, bias, window, scaling, node.attrs.input_zp)
     return [*layers, _as_pool(product) or _depthwise(selection.isa, product)]
-
-
-def lower_conv3d(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
-    """As a CONV2D of each output plane, with the planes that it reads side by side as channels."""
-    (x, weights, bias), attrs = node.inputs, node.attrs
-    (before, after), zero_point, taps = attrs["pad"][:2], attrs.get("input_zp", 0), weights.shape[1]
-    window = Window.of(node, weights.shape[2:4])
-    window = replace(window, batches=output.shape[0] * output.shape[1], channels=taps * window.channels)
-    layers: list[Layer] = []
-    if before or after:
-        x = Value((x.shape[0], before + x.shape[1] + after, *x.shape[2:]), x.dtype)
-        layers += padded(x, node.inputs[0], (0, before, 0, 0, 0), zero_point)
-    planes = View.of(x).repeated(4, taps, View.of(x).steps[1] * attrs["dilation"][0])
-    planes = planes.along(1, 0, output.shape[1], attrs["stride"][0])
-    x = gathered(selection, planes, planes.shape, layers)
-    weights = gathered(selection, View.of(weights).permuted((0, 2, 3, 1, 4)), (weights.numel,), layers)
-    return [*layers, _conv(selection.isa, Product(output, x, weights, bias, window, scaling, zero_point))]
-
-
-def lower_transpose_conv(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
-    """As a CONV2D for each phase of the stride, so that no inserted zero is multiplied."""
-    (x, weights, bias), stride = node.inputs, node.attrs["stride"]
-    layers: list[Layer] = []
-    for phases in itertools.product(*(range(min(stride[i], output.shape[1 + i])) for i in (0, 1))):
-        taps, target, axes = View.of(weights), View.of(output), []
-        for axis, phase, step, pad in zip((1, 2), phases, stride, node.attrs["out_pad"][::2]):
-            shift, first = divmod(phase - pad, step)
-            count, length = len(range(first, weights.shape[axis], step)), len(range(phase, output.shape[axis], step))
-            taps = taps.along(axis, first + (count - 1) * step, count, -step)
-            target = target.along(axis, phase, length, step)
-            axes.append(Axis(x.shape[axis], length, max(count, 1), pad=count - 1 - shift))
-        window = Window(x.shape[0], axes[0], axes[1], x.shape[3])
-        if 0 in taps.shape:  # The stride is larger than the kernel.
-            kernel = Value.constant(torch.zeros(output.shape[3], window.depth, dtype=stored_type(weights)))
-        else:
-            kernel = gathered(selection, taps, taps.shape, layers)
-        part = output if target.shape == output.shape else Value(target.shape, output.dtype)
-        layers.append(
-            _conv(selection.isa, Product(part, x, kernel, bias, window, scaling, node.attrs.get("input_zp", 0)))
-        )
-        layers += [] if part is output else copy(target, View.of(part))
-    return layers
 
 
 def lower_matmul(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
@@ -190,7 +148,7 @@ def lower_matmul(selection: Selection, node: Node, output: Value, scaling: Scali
     layers: list[Layer] = []
     weights = gathered(selection, view_of(selection, b).permuted((0, 2, 1)), (b.numel,), layers)
     window = Window(batches, Axis(rows, rows), Axis(1, 1), depth)
-    zero_points = (node.attrs.get("a_zp", 0), node.attrs.get("b_zp", 0))
+    zero_points = (node.attrs.a_zp, node.attrs.b_zp)
     product = Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches)
     if a.dtype != torch.int8 or not scaling.is_simple or product.constants():
         return [*layers, _conv(selection.isa, product)]
@@ -198,10 +156,10 @@ def lower_matmul(selection: Selection, node: Node, output: Value, scaling: Scali
     return [*layers, Layer("matmul", output, [a, weights], parameters, 2 * BLOCK_BYTES + depth)]
 
 
-def _windowed(selection: Selection, node: Node, kernel: Sequence[int]) -> tuple[Value, Window]:
+def _windowed(node: Node, kernel: Sequence[int]) -> tuple[Value, Window]:
     """TOSA needs the rows and columns that a stride never reaches to be sliced off. The kernels do not."""
-    x, window, crop = node.inputs[0], Window.of(node, kernel), selection.producer(node.inputs[0], "slice")
-    if crop and not any(crop.attrs["start"]) and (whole := crop.inputs[0]).shape[::3] == x.shape[::3]:
+    x, window, crop = node.inputs[0], Window.of(node, kernel), producer(node.inputs[0], "slice")
+    if crop and not any(crop.attrs.start) and (whole := crop.inputs[0]).shape[::3] == x.shape[::3]:
         pairs = list(zip((window.y, window.x), whole.shape[1:3]))
         if all(axis.input == size or axis.starts[-1] + axis.extent <= axis.input for axis, size in pairs):
             rows, columns = (replace(axis, input=size) for axis, size in pairs)

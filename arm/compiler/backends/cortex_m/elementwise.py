@@ -1,6 +1,7 @@
 """Expressions of elementwise operators: one layer for each, as a table of bytes or a program for the stack machine."""
 
 from enum import IntEnum
+from typing import Any
 
 import torch
 
@@ -8,8 +9,9 @@ from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order
 from arm.compiler.backends.cortex_m.scaling import Scaling
 from arm.formats.cortex_m_payload import MAX_INPUTS
 from arm.ir import builtin
+from arm.ir.builder import producer
 from arm.ir.graph import INT48, Node, Value
-from arm.ir.operators import unsigned_ends
+from arm.ir.shapes import unsigned_ends
 
 BLOCK_BYTES = 512
 _MAX_RANK = 6
@@ -26,18 +28,8 @@ _PLAIN = {
     **{f"{kind}_{name}": name.upper() for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
     **{"intdiv": "DIV", "minimum": "MIN", "maximum": "MAX"},
 }
-_OTHERS = [
-    "arithmetic_right_shift",
-    "bitwise_not",
-    "cast",
-    "clamp",
-    "logical_left_shift",
-    "logical_not",
-    "logical_right_shift",
-    "mul",
-    "negate",
-    "table",
-]
+_OTHERS = {"arithmetic_right_shift", "logical_left_shift", "logical_right_shift", "bitwise_not", "logical_not"}
+_OTHERS |= {"cast", "clamp", "mul", "negate", "table"}
 
 Instruction = tuple[int, ...]
 
@@ -58,19 +50,19 @@ def lower_expression(selection: Selection, root: Node, taken: set[Node]) -> list
     pending = list(root.inputs)
     for value in pending:
         sole = selection.sole_producer(value)
-        node = sole or _widening(selection, value)
+        node = sole or _widening(value)
         if value in nodes or not node or node in taken or not is_elementwise(node) or value.shape != root.output.shape:
             continue
         grown = nodes | {value: node}
         if len(_leaves(grown)) + sum(node.op == "table" for node in grown.values()) <= MAX_INPUTS and len(grown) < 64:
             nodes = grown
             pending += node.inputs if sole else ()
-    return _as_table(selection, root.output, nodes) or _as_program(root.output, nodes)
+    return _as_table(root.output, nodes) or _as_program(root.output, nodes)
 
 
-def _widening(selection: Selection, value: Value) -> Node | None:
+def _widening(value: Value) -> Node | None:
     """Each reader of a widened value can widen it again, which is cheaper than the memory to keep it."""
-    node = selection.producer(value, "cast", "rescale")
+    node = producer(value, "cast", "rescale")
     return node if node and node.inputs[0].dtype.itemsize < value.dtype.itemsize else None
 
 
@@ -86,7 +78,7 @@ def _leaves(nodes: dict[Value, Node]) -> list[Value]:
     return [value for value in operands if value not in nodes and _scalar(value) is None]
 
 
-def _as_table(selection: Selection, output: Value, nodes: dict[Value, Node]) -> list[Layer] | None:
+def _as_table(output: Value, nodes: dict[Value, Node]) -> list[Layer] | None:
     leaves = _leaves(nodes)
     if len(leaves) != 1 or not leaves[0].nbytes == output.nbytes == output.numel == leaves[0].numel:
         return None
@@ -97,7 +89,7 @@ def _as_table(selection: Selection, output: Value, nodes: dict[Value, Node]) -> 
 
     def evaluate(value: Value) -> torch.Tensor:
         if value not in known and value in nodes:
-            known[value] = builtin.OPERATORS[nodes[value].op](nodes[value], *map(evaluate, nodes[value].inputs))
+            known[value] = builtin.KERNELS[nodes[value].op](nodes[value], *map(evaluate, nodes[value].inputs))
         return known[value] if value in known else torch.full((256,), _scalar(value) or 0, dtype=value.dtype)
 
     table = evaluate(output).to(torch.uint8)
@@ -118,7 +110,7 @@ def _as_program(output: Value, nodes: dict[Value, Node]) -> list[Layer]:
         for index, operand in enumerate(node.inputs):
             program.append((Op["DUPLICATE"],)) if index and operand is node.inputs[index - 1] else push(operand)
         if node.op == "table":
-            table = node.attrs["table"]
+            table = node.attrs.table
             if node not in tables:
                 tables[node] = len(inputs)
                 inputs.append(Value.constant(table))
@@ -131,16 +123,16 @@ def _as_program(output: Value, nodes: dict[Value, Node]) -> list[Layer]:
     return [_program_layer(output, inputs, program)]
 
 
-def _instructions(node: Node) -> list[tuple]:
+def _instructions(node: Node) -> list[tuple[Any, ...]]:
     """What follows the node's operands on the stack. Every value there is extended to int32 by its type."""
     attrs, source, dtype = node.attrs, node.inputs[0].dtype, node.output.dtype
     bits = 8 * dtype.itemsize
     wrap = [("WRAP", 32 - bits)] if bits < 32 else []
     match node.op:
         case "mul":
-            return [("MUL", attrs.get("shift", 0))]
+            return [("MUL", attrs.shift)]
         case "arithmetic_right_shift":
-            return [("SHIFT_RIGHT", attrs.get("round", False))]
+            return [("SHIFT_RIGHT", attrs.round)]
         case "logical_left_shift":
             return [("SHIFT_LEFT",), *wrap]
         case "logical_right_shift":
@@ -148,9 +140,9 @@ def _instructions(node: Node) -> list[tuple]:
         case "bitwise_not" | "logical_not":
             return [("AFFINE", -1, 1 if dtype == torch.bool else -1)]
         case "clamp":
-            return [("CLAMP", attrs["min"], attrs["max"])]
+            return [("CLAMP", attrs.min, attrs.max)]
         case "negate":
-            offset, limits = attrs.get("input_zp", 0) + attrs.get("output_zp", 0), torch.iinfo(dtype)
+            offset, limits = attrs.input_zp + attrs.output_zp, torch.iinfo(dtype)
             return [("AFFINE", -1, offset), ("CLAMP", limits.min, limits.max)]
         case "cast" if dtype == torch.bool:
             return [("CONSTANT", 0), ("EQUAL",), ("AFFINE", -1, 1)]
@@ -167,7 +159,7 @@ def _instructions(node: Node) -> list[tuple]:
     return [(_PLAIN[node.op],)]
 
 
-def _scale(scaling: Scaling) -> list[tuple]:
+def _scale(scaling: Scaling) -> list[tuple[Any, ...]]:
     (multiplier,), (shift,) = scaling.multiplier, scaling.shift
     factor, fraction = divmod(multiplier, 1 << shift)
     if fraction:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from arm.formats.cortex_m_payload import Isa
+from arm.ir.builder import producer
 from arm.ir.graph import INT4, Graph, Node, Origin, Value
 
 
@@ -22,23 +23,18 @@ class Layer:
 
 
 class Selection:
-    """The state of one graph's selection, which goes from the last node to the first."""
+    """The state of the choice of one graph's kernels, which goes from the last node to the first."""
 
     def __init__(self, graph: Graph, isa: Isa) -> None:
         self.isa = isa
         self._users = graph.users()
-        self._inputs, self._outputs = set(graph.inputs), set(graph.outputs)
+        self._outputs = set(graph.outputs)
         self._aliases: dict[Value, tuple[Value, int]] = {}
 
-    def producer(self, value: Value, *ops: str) -> Node | None:
-        """Of one of these operators, if any are given. A graph's input may still name a node of the whole model."""
-        node = None if value in self._inputs or value.data is not None else value.node
-        return node if node and (not ops or node.op in ops) else None
-
     def sole_producer(self, value: Value, *ops: str) -> Node | None:
-        """The same, if only one node reads the value, so that it need not be stored."""
+        """The node that makes it, of one of these operators if any are given, if one node alone reads it."""
         is_private = value not in self._outputs and len(set(self._users.get(value, ()))) == 1
-        return self.producer(value, *ops) if is_private else None
+        return (producer(value, *ops) if ops else value.node) if is_private else None
 
     def alias(self, value: Value, base: Value, offset: int = 0) -> Value:
         self._aliases[value] = (base, offset)

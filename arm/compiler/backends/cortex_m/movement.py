@@ -58,13 +58,13 @@ def _moved(view: View, node: Node) -> View | None:
     attrs, shape = node.attrs, node.output.shape
     match node.op:
         case "slice":
-            return view.box(attrs["start"], shape)
+            return view.box(attrs.start, shape)
         case "transpose":
-            return view.permuted(attrs["perms"])
+            return view.permuted(attrs.perms)
         case "reverse":
-            return view.along(attrs["axis"], shape[attrs["axis"]] - 1, shape[attrs["axis"]], -1)
+            return view.along(attrs.axis, shape[attrs.axis] - 1, shape[attrs.axis], -1)
         case "tile":
-            for axis, times in enumerate(attrs["multiples"]):
+            for axis, times in enumerate(attrs.multiples):
                 view = view.repeated(2 * axis, times)
             return view
     try:
@@ -120,17 +120,14 @@ def gathered(selection: Selection, view: View, shape: Shape, layers: list[Layer]
     return result
 
 
-def padded(output: Value, x: Value, before: Sequence[int], value: int) -> list[Layer]:
-    return [fill(output, value), *copy(View.of(output).box(before, x.shape), View.of(x))]
-
-
 def lower_move(selection: Selection, node: Node) -> list[Layer]:
     x, output, attrs = node.inputs[0], node.output, node.attrs
     match node.op:
         case "pad":
-            return padded(output, x, [before for before, _ in attrs["padding"]], int(attrs.get("value", 0)))
+            inside = View.of(output).box([before for before, _ in attrs.padding], x.shape)
+            return [fill(output, int(attrs.value)), *copy(inside, View.of(x))]
         case "concat":
-            axis, whole = attrs["axis"], View.of(output)
+            axis, whole = attrs.axis, View.of(output)
             starts = itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0)
             targets = (whole.along(axis, start, part.shape[axis]) for start, part in zip(starts, node.inputs))
             return [

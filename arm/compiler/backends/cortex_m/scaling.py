@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order, words
+from arm.ir.attributes import Clamp, Rescale
 from arm.ir.graph import Node, Value
-from arm.ir.operators import unsigned_ends
+from arm.ir.shapes import unsigned_ends
 
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16}
 
@@ -25,16 +26,14 @@ class Scaling:
     double_round: bool = False
 
     @classmethod
-    def of(cls, node: Node) -> "Scaling":
+    def of(cls, node: Node[Rescale]) -> "Scaling":
         attrs, dtype = node.attrs, node.output.dtype
-        multiplier, shift = tuple(attrs["multiplier"]), tuple(attrs["shift"])
+        multiplier, shift = tuple(attrs.multiplier), tuple(attrs.shift)
         if len(set(zip(multiplier, shift))) == 1:
             multiplier, shift = multiplier[:1], shift[:1]
         limits = torch.iinfo(_UNSIGNED[dtype.itemsize] if unsigned_ends(node)[1] else dtype)
-        twice = bool(attrs.get("double_round")) and max(shift) > 31
-        return cls(
-            multiplier, shift, attrs.get("input_zp", 0), attrs.get("output_zp", 0), limits.min, limits.max, twice
-        )
+        twice = bool(attrs.double_round) and max(shift) > 31
+        return cls(multiplier, shift, attrs.input_zp, attrs.output_zp, limits.min, limits.max, twice)
 
     @property
     def is_simple(self) -> bool:
@@ -52,8 +51,8 @@ class Scaling:
     def table(self) -> Value:
         return words([number for pair in zip(self.multiplier, self.shift) for number in pair])
 
-    def clamped(self, clamp: Node) -> "Scaling":
-        return replace(self, low=int(clamp.attrs["min"]), high=int(clamp.attrs["max"]))
+    def clamped(self, clamp: Node[Clamp]) -> "Scaling":
+        return replace(self, low=int(clamp.attrs.min), high=int(clamp.attrs.max))
 
     def in_32_bits(self, bounds: np.ndarray) -> np.ndarray | None:
         """A row of multiplier, left and right shift for each bound on a sum's size, if that form is exact."""

@@ -17,8 +17,9 @@ from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES, is_elementwi
 from arm.compiler.backends.cortex_m.layers import Layer, Selection
 from arm.compiler.backends.cortex_m.movement import View, copy, lower_move
 from arm.compiler.backends.cortex_m.scaling import Scaling, lower_rescale
+from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.operators import unsigned_ends
+from arm.ir.shapes import unsigned_ends
 
 _SUM, _MINIMUM, _MAXIMUM, _ARGMAX = range(4)
 _REDUCTIONS = {
@@ -79,14 +80,14 @@ def _match(selection: Selection, last: Node) -> _Fused | None:
     if not rescale or rescale.op != "rescale" or not (node := selection.sole_producer(rescale.inputs[0], *_SUMS)):
         return None
     scaling = Scaling.of(rescale) if rescale is last else Scaling.of(rescale).clamped(last)
-    if node.op == "resize" and node.attrs["mode"] != "bilinear":
+    if node.op == "resize" and node.attrs.mode != "bilinear":
         return None
     return _Fused(node, scaling) if node.op != "add" or _lower_add(selection, node, last.output, scaling) else None
 
 
-def _widened(selection: Selection, value: Value) -> tuple[Value, Scaling] | None:
+def _as_int32(value: Value) -> tuple[Value, Scaling] | None:
     """The narrow signed value that an int32 one is made from, and how."""
-    node = selection.producer(value, "cast", "rescale")
+    node = producer(value, "cast", "rescale")
     if not node or node.inputs[0].dtype not in (torch.int8, torch.int16) or not is_elementwise(node):
         return None
     if node.op == "cast":
@@ -98,9 +99,9 @@ def _lower_add(selection: Selection, node: Node, output: Value, scaling: Scaling
     """No layers unless it is a sum of int8 tensors that add.cc can do."""
     inputs, parameters, bound = [], [], 0
     for value in node.inputs:
-        if not (widened := _widened(selection, value)):
+        if not (narrow := _as_int32(value)):
             return []
-        x, term = widened
+        x, term = narrow
         (multiplier,), (shift,) = term.multiplier, term.shift
         if x.dtype != torch.int8 or x.shape != output.shape or not 9 <= shift <= 32:
             return []
@@ -114,32 +115,30 @@ def _lower_add(selection: Selection, node: Node, output: Value, scaling: Scaling
 
 
 def _lower_resize(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
-    (x,), scale, offset = node.inputs, node.attrs["scale"], node.attrs["offset"]
+    (x,), scale, offset = node.inputs, node.attrs.scale, node.attrs.offset
     axes = [n for i in (0, 1) for n in (x.shape[1 + i], output.shape[1 + i], *scale[2 * i : 2 * i + 2], offset[i])]
-    parameters = [x.shape[0], *axes, x.shape[3], node.attrs["mode"] == "bilinear", *scaling.parameters]
+    parameters = [x.shape[0], *axes, x.shape[3], node.attrs.mode == "bilinear", *scaling.parameters]
     is_plain = x.dtype == output.dtype == torch.int8 and scaling.is_simple
     scales = scaling.in_32_bits(np.array([128 * scale[0] * scale[2]])) if is_plain else None
     return [Layer("resize", output, [x, scaling.table], [*parameters, *((0, 0, 0) if scales is None else scales[0])])]
 
 
 def _lower_reduction(selection: Selection, node: Node) -> list[Layer]:
-    (x,), axis, (kind, initial) = node.inputs, node.attrs["axis"], _REDUCTIONS[node.op]
+    (x,), axis, (kind, initial) = node.inputs, node.attrs.axis, _REDUCTIONS[node.op]
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    while reshape := selection.producer(x, "reshape"):
+    while reshape := producer(x, "reshape"):
         (x,) = reshape.inputs
-    if kind == _SUM and (widened := _widened(selection, x)) and widened[1].multiplier == (1 << widened[1].shift[0],):
-        x, initial = widened[0], -length * widened[1].input_zp
+    if kind == _SUM and (narrow := _as_int32(x)) and narrow[1].multiplier == (1 << narrow[1].shift[0],):
+        x, initial = narrow[0], -length * narrow[1].input_zp
     return [Layer("reduce", node.output, [x], [kind, outer, length, inner, initial], 2 * BLOCK_BYTES)]
 
 
 _SUMS: dict[str, Callable[[Selection, Node, Value, Scaling], list[Layer]]] = {
     "add": _lower_add,
     "conv2d": convolution.lower_conv2d,
-    "conv3d": convolution.lower_conv3d,
     "depthwise_conv2d": convolution.lower_depthwise,
     "matmul": convolution.lower_matmul,
     "resize": _lower_resize,
-    "transpose_conv2d": convolution.lower_transpose_conv,
 }
 _RULES: dict[str, Callable[[Selection, Node], list[Layer]]] = {
     "avg_pool2d": convolution.lower_pool,

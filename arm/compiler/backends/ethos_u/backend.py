@@ -1,57 +1,89 @@
 """The Ethos-U backend: a TOSA graph to a command stream, by Vela."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from arm.base.errors import Unsupported
 from arm.base.options import Options
-from arm.base.target import Target
 from arm.base.vela_config import load_config
-from arm.compiler.backends.ethos_u import vela
-from arm.compiler.backends.ethos_u.tuning import tuned
-from arm.compiler.backends.ethos_u.vela_hazards import without_hazards
+from arm.compiler.backends.backend import FOLDING, Backend, Measure
+from arm.compiler.backends.ethos_u import u55, vela
+from arm.compiler.backends.ethos_u.convolutions import fill_lanes, halve_maxima, separate_pools, shrink_strides
+from arm.compiler.backends.ethos_u.linking import share_weights
+from arm.compiler.backends.ethos_u.tiling import ever_smaller, with_free_savings
+from arm.compiler.backends.ethos_u.transposes import plan_transposes
+from arm.compiler.backends.ethos_u.tuning import tune
+from arm.compiler.backends.ethos_u.vela_faults import avoid_vela_faults
+from arm.compiler.passes.layout import choose_layouts
+from arm.compiler.passes.legalize import legalize
+from arm.compiler.passes.splits import split_convolutions
+from arm.compiler.passes.sums import lower_sums
 from arm.formats.ethos_u_payload import Payload, Port, pack
+from arm.formats.needs import ETHOS_U
 from arm.formats.tosa_file import serialize_with_nodes
-from arm.ir.graph import Graph, Node, Origin
+from arm.ir.graph import Graph, Origin
+from arm.ir.passes import Pass, PassRunner
 from arm.ir.program import Delegate, LayerCost
 
-BACKEND = "EthosUBackend"
 _SCRATCH_REGION, _DIRECT_INPUT_REGION = 1, 3
 
 
-def prepared(graph: Graph, target: Target) -> Graph:
-    """The same computation, in the form that Vela compiles best and rightly."""
-    return without_hazards(tuned(graph, target), target)
+class EthosUBackend(Backend):
+    def passes(self, quantized: bool, measure: Measure) -> list[Pass]:
+        if not quantized:
+            return super().passes(quantized, measure)
+        shaping: list[Pass] = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
+        moving = [split_convolutions, plan_transposes, split_convolutions, halve_maxima]
+        return [shrink_strides, *FOLDING, *shaping, *moving, lower_sums]
+
+    def legalize(self, graph: Graph) -> Graph:
+        return legalize(graph, self.target, {} if self.target.family == "u85" else u55.REWRITES)
+
+    def estimate(self, graph: Graph) -> Delegate:
+        return self._untiled(graph, PassRunner(), None)
+
+    def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
+        return self._untiled(runner.run("tile", self._tiled, graph, room), runner, room)
+
+    def link(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
+        return share_weights(payloads)
+
+    def _tiled(self, graph: Graph, room: int | None) -> Graph:
+        """The fastest form that fits in `room`, or else the smallest."""
+        free = with_free_savings(graph, self.target, self.estimate)
+        if room is None or (least := self.estimate(free).ram_bytes) <= room:
+            return free
+        best, tilings = free, ever_smaller(graph, self.target)
+        attempts: list[tuple[Graph, int | None]] = [(t.graph, None) for t in tilings if t.peak <= 1.25 * room]
+        # Vela's own cascading comes second: it needs flags, so the dumped graph alone no longer gives the same bytes.
+        for each, limit in (*attempts, (graph, room), *((t.graph, room) for t in tilings[-1:])):
+            if (needed := self._untiled(each, PassRunner(), limit).ram_bytes) < least:
+                best, least = each, needed
+            if least <= room:
+                break
+        return best
+
+    def _untiled(self, graph: Graph, runner: PassRunner, room: int | None) -> Delegate:
+        for each in (tune, avoid_vela_faults):
+            graph = runner.run(each.__name__, each, graph, self.target)
+        return compile_as_it_is(graph, self.options, room)
 
 
-def estimate(graph: Graph, options: Options) -> Delegate:
-    """Compiles without writing a file, to compare the cycles and RAM of two forms of a graph."""
-    graph = prepared(graph, options.target)
-    return compile_tosa(graph, *serialize_with_nodes(graph), options)
-
-
-def compile_tosa(
-    graph: Graph,
-    tosa: bytes,
-    nodes: list[Node | None],
-    options: Options,
-    ram_limit: int | None = None,
-    database: Path | None = None,
-) -> Delegate:
-    """The fastest schedule whose scratch buffers fit in `ram_limit`, or else the smallest."""
-    results = []
-    for more_flags in _schedules(options, ram_limit):
-        results.append((vela.compile_tosa(tosa, options, more_flags, database), more_flags))
-        if ram_limit is None or _ram(results[-1][0]) <= ram_limit:
+def compile_as_it_is(graph: Graph, options: Options, room: int | None = None) -> Delegate:
+    """The fastest schedule whose scratch buffers fit in `room`, or else the smallest."""
+    (tosa, nodes), results = serialize_with_nodes(graph, options.debug_mode == "tosa"), []
+    for more_flags in _schedules(options, room):
+        results.append((vela.compile_tosa(tosa, options, more_flags), more_flags))
+        if room is None or _ram(results[-1][0]) <= room:
             break
     result, more_flags = min(results, key=lambda pair: (_ram(pair[0]), pair[0].cycles))
-    if database and result is not results[-1][0]:
-        vela.compile_tosa(tosa, options, more_flags, database)
     payload = _with_every_argument(result.payload, graph, options)
     flags = [*vela.flags(options), *more_flags, f"--config={'/'.join(_short_path(options.vela_config))}"]
     specs = {
-        "tosa_spec": b"TOSA-1.0+INT+int16+int4" + (b"+u55" if options.target.is_u55_like else b"+cf"),
+        "tosa_spec": options.target.tosa_spec.encode(),
         "compile_flags": " ".join(flags).encode(),
         "output_format": b"vela",
         "target": options.target.name.encode(),
@@ -64,9 +96,11 @@ def compile_tosa(
         for operation in result.operations
         if operation.cycles  # The others are fused into the one before.
     ]
-    return Delegate(
-        BACKEND, graph, pack(payload), specs, payload.scratch_bytes, result.fast_scratch_bytes, result.cycles, layers
+    made = Delegate(
+        ETHOS_U, graph, pack(payload), specs, payload.scratch_bytes, result.fast_scratch_bytes, result.cycles, layers
     )
+    # The runtimes copy all inputs into the NPU's memory before they copy any output out of it.
+    return replace(made, may_overwrite=lambda output, input: True, debug_database=result.debug_database)
 
 
 def _short_path(config: str) -> tuple[str, ...]:
@@ -78,10 +112,10 @@ def _ram(result: vela.Result) -> int:
     return result.payload.scratch_bytes + result.fast_scratch_bytes
 
 
-def _schedules(options: Options, ram_limit: int | None) -> list[list[str]]:
-    if ram_limit is None:
+def _schedules(options: Options, room: int | None) -> list[list[str]]:
+    if room is None:
         return [[]]
-    cache = max(0, min(ram_limit, load_config(options).cache_bytes or ram_limit))
+    cache = max(0, min(room, load_config(options).cache_bytes or room))
     return [[], [f"--arena-cache-size={cache}"], ["--optimise=Size"]]
 
 

@@ -6,32 +6,32 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
+from arm.compiler.backends.backend import Measure
+from arm.compiler.backends.ethos_u.costs import mac_steps
+from arm.ir.attributes import Window
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.rebuild import rebuild
+from arm.ir.passes import rebuild
 
-Measure = Callable[[Graph], float]  # The cycles of a small real-valued graph, by the backend's own estimate.
-_MAX_STRIDE = 3
-_LANES = 8
 _MIN_HALVED = 128  # Elements. Fewer are not worth another operation.
 _WORTH_MEASURING = 0.02  # A layer's share of the model's work.
 
 
-def space_to_depth(b: Builder, node: Node, x: Value, block: Sequence[int], across: int = 1) -> Value:
+def space_to_depth(b: Builder, node: Node[Window], x: Value, block: Sequence[int], across: int = 1) -> Value:
     """The same convolution over blocks of pixels as channels, making `across` neighbouring pixels at a time."""
-    w, bias = node.inputs[1].data, node.inputs[2].data
-    assert w is not None and bias is not None
-    strides, sizes = list(node.attrs["stride"]), list(node.output.shape)
+    w, bias = node.inputs[1], node.inputs[2].data
+    assert bias is not None
+    strides, sizes = list(node.attrs.stride), list(node.output.shape)
     reach = (across - 1) * strides[1]
-    w = torch.cat([F.pad(w, (0, 0, at, reach - at)) for at in range(0, reach + 1, strides[1])])
+    w = w.rearranged(lambda w: torch.cat([F.pad(w, (0, 0, at, reach - at)) for at in range(0, reach + 1, strides[1])]))
     strides[1], sizes[2] = strides[1] * across, sizes[2] // across
     pad = []
     for axis, side in zip((1, 2), block):
-        before = node.attrs["pad"][2 * axis - 2]
+        before = node.attrs.pad[2 * axis - 2]
         # Blocks start at the first pixel, so padding that is not a whole number of them shifts the kernel.
         lead = -before % side
         taps = -(-(lead + w.shape[axis]) // side)
-        w = F.pad(w, (0, 0) * (3 - axis) + (lead, taps * side - lead - w.shape[axis]))
+        w = w.rearranged(partial(F.pad, pad=(0, 0) * (3 - axis) + (lead, taps * side - lead - w.shape[axis])))
         x = b.pad_axis(x, axis, 0, -x.shape[axis] % side)
         front = (before + lead) // side
         strides[axis - 1] //= side
@@ -42,44 +42,31 @@ def space_to_depth(b: Builder, node: Node, x: Value, block: Sequence[int], acros
         split = b.reshape(v, (n, rows, block[0], columns, block[1] * v.shape[3]))
         return b.reshape(b.transpose(split, (0, 1, 3, 2, 4)), (n, rows, columns, -1))
 
-    return b.reshape(b.conv2d(blocked(x), blocked(b.constant(w)), bias.repeat(across), strides, pad), node.output.shape)
+    return b.reshape(b.conv2d(blocked(x), blocked(w), bias.repeat(across), strides, pad), node.output.shape)
 
 
 def _is_plain(node: Node) -> bool:
     is_constant = all(value.data is not None for value in node.inputs[1:])
-    return node.op == "conv2d" and is_constant and node.attrs["dilation"] == (1, 1)
+    return node.op == "conv2d" and is_constant and node.attrs.dilation == (1, 1)
 
 
 def shrink_strides(graph: Graph, b: Builder) -> Graph:
     """Vela splits a convolution with a large stride into one for each output pixel."""
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if not _is_plain(node) or max(node.attrs["stride"]) <= _MAX_STRIDE:
+        if not _is_plain(node) or max(node.attrs.stride) <= b.target.max_stride:
             return None
-        return space_to_depth(b, node, inputs[0], [step if step > _MAX_STRIDE else 1 for step in node.attrs["stride"]])
+        return space_to_depth(
+            b, node, inputs[0], [step if step > b.target.max_stride else 1 for step in node.attrs.stride]
+        )
 
     return rebuild(graph, b, rewrite)
 
 
-def _work(pixels: int, outputs: int, taps: int, inputs: int) -> int:
-    """Steps of the MAC array: it takes channels 8 at a time, and taps 4 at a time where the channels are few."""
-    return pixels * -(-outputs // _LANES) * -(-inputs // _LANES) * (-(-taps // 4) * 4 if inputs < 32 else taps)
-
-
-def _work_of(node: Node, across: int = 0) -> int:
-    """With `across` above 0, of the form that takes that many strides of the width as one pixel."""
-    outputs, height, width, inputs = node.inputs[1].shape
-    pixels = node.output.numel // outputs
-    if not across:
-        return _work(pixels, outputs, height * width, inputs)
-    side = across * node.attrs["stride"][1]
-    taps = -(-(-node.attrs["pad"][2] % side + width + side - side // across) // side)
-    return _work(pixels // across, outputs * across, height * taps, inputs * side)
-
-
 def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
     """With few channels most lanes idle. Neighbouring pixels lie side by side, so a reshape makes them channels."""
-    total, users = sum(_work_of(node) for node in graph.nodes if _is_plain(node)), graph.users()
+    steps = partial(mac_steps, lanes=b.target.lanes)
+    total, users = sum(steps(node) for node in graph.nodes if _is_plain(node)), graph.users()
 
     def cycles(node: Node, form: Callable[[Builder, Value], Value]) -> float:
         trial, x = Builder(b.target, b.quantized), Value(node.inputs[0].shape, node.inputs[0].dtype)
@@ -87,12 +74,12 @@ def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         # Vela copies a tensor that is read in two shapes.
-        if not _is_plain(node) or _work_of(node) < _WORTH_MEASURING * total or len(users[node.inputs[0]]) > 1:
+        if not _is_plain(node) or steps(node) < _WORTH_MEASURING * total or len(users[node.inputs[0]]) > 1:
             return None
-        step, width = node.attrs["stride"][1], inputs[0].shape[2]
+        step, width = node.attrs.stride[1], inputs[0].shape[2]
         fitting = [n for n in (1, 2, 4, 8) if n * step > 1 and not (width % (n * step) or node.output.shape[2] % n)]
         promising = sorted(
-            (n for n in fitting if _work_of(node, n) < 0.9 * _work_of(node)), key=partial(_work_of, node)
+            (n for n in fitting if steps(node, across=n) < 0.9 * steps(node)), key=lambda n: steps(node, across=n)
         )
         if not promising:
             return None
@@ -110,7 +97,7 @@ def separate_pools(graph: Graph, b: Builder) -> Graph:
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op != "max_pool2d":
             return None
-        (height, width), (down, across), pad = (node.attrs[name] for name in ("kernel", "stride", "pad"))
+        (height, width), (down, across), pad = node.attrs.kernel, node.attrs.stride, node.attrs.pad
         if max(4, height) * across + max(4, width) > 0.7 * height * width:
             return None
         columns = b.pool("max_pool2d", inputs[0], (height, 1), (down, 1), (*pad[:2], 0, 0))
@@ -123,10 +110,10 @@ def halve_maxima(graph: Graph, b: Builder) -> Graph:
     """A maximum over channels uses one lane. The elementwise maximum of one half and the other uses all of them."""
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if node.op not in ("reduce_max", "reduce_min") or node.attrs["axis"] != node.output.rank - 1:
+        if node.op not in ("reduce_max", "reduce_min") or node.attrs.axis != node.output.rank - 1:
             return None
         (x,), op = inputs, "maximum" if node.op == "reduce_max" else "minimum"
-        while (size := x.shape[-1]) > _LANES // 2 and x.numel > _MIN_HALVED and x.dtype == torch.float32:
+        while (size := x.shape[-1]) > b.target.lanes // 2 and x.numel > _MIN_HALVED and x.dtype == torch.float32:
             half = (size + 1) // 2
             x = b.elementwise(op, b.slice(x, -1, 0, half), b.slice(x, -1, size - half, size))
         return b.reduce(node.op, x, [-1])

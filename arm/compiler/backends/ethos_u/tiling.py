@@ -1,7 +1,7 @@
 """Lowers the peak RAM of an integer graph by making its largest tensors a tile at a time.
 
-Ranges of channels cost almost nothing. Bands of rows work through any window, but compute the rows that overlap
-twice and fetch the weights for each band. A tensor with several readers is computed again for each. The integers
+Tiles of channels cost almost nothing. Tiles of rows work through any window, but compute the rows that overlap
+twice and fetch the weights for each tile. A tensor with several readers is computed again for each. The integers
 that come out are the same in every case.
 """
 
@@ -12,19 +12,19 @@ from itertools import accumulate, pairwise, product
 import torch
 
 from arm.base.target import Target
+from arm.compiler.backends.ethos_u.costs import graph_cycles
 from arm.compiler.passes.tiles import CHANNELS, ROWS, Tiles, makes_tiles, reads_tiles
-from arm.ir.builder import CONVOLUTIONS, Builder
+from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.passes import sole_readers
 from arm.ir.program import Delegate
-from arm.ir.rebuild import sole_readers
 
 _BRICK = 16  # The NPU stores channels this many at a time.
 _SIZES_TRIED = 6
 _MOST_ESTIMATES = 2
-_MOST_UNMADE = 150  # Through more nodes than this, the overlap of bands outgrows the bands.
+_MOST_UNMADE = 150  # Through more nodes than this, the overlap outgrows the tiles.
 _WORTHWHILE_BYTES = 16 << 10  # Nobody trades cycles for less.
 _FREE_SHARE = 0.01  # Of the work, which may go into saving RAM that nobody asked to save.
-_CYCLES_PER_OPERATION = 200
 
 
 def _fused(graph: Graph) -> set[Value]:
@@ -74,21 +74,6 @@ def live_at_peak(graph: Graph) -> dict[Value, int]:
     return {value: _stored_bytes(value) for value, (first, last) in spans.items() if first <= peak <= last}
 
 
-def _work(graph: Graph, target: Target) -> float:
-    """Roughly in cycles: the slowest of multiplying, writing and fetching weights, for each operation."""
-    bytes_fetched, elements_written = (1, 1) if target.is_u55_like else (12, 4)
-    macs, fused, total = int(target.name.rpartition("-")[2]), _fused(graph), 0.0
-    for node in graph.nodes:
-        written = node.outputs[0].numel / elements_written
-        if node.op in CONVOLUTIONS:
-            weights = node.inputs[1].numel
-            products = node.output.numel * weights / node.output.shape[3]
-            total += max(products / macs, written, weights / bytes_fetched) - written
-        if node.outputs[0] not in fused and node.op not in ("slice", "reshape", "concat"):
-            total += written + _CYCLES_PER_OPERATION
-    return total
-
-
 def _unmade(graph: Graph, axis: int, at_least: int) -> tuple[set[Value], set[Node]]:
     """The values that will exist only in tiles, and the nodes whose results are put together from them."""
     users, fused, outputs = graph.users(), _fused(graph), set(graph.outputs)
@@ -108,7 +93,7 @@ def _unmade(graph: Graph, axis: int, at_least: int) -> tuple[set[Value], set[Nod
                 unmade.add(node.output)
             else:
                 ends.add(node)
-    # An operand that is widened on its way into such an operation goes with it, or the two would not fuse.
+    # An operand that is cast to int32 on its way into such an operation goes with it, or the two would not fuse.
     for node in reversed(graph.nodes):
         if node in ends or node.outputs[0] in unmade:
             unmade.update(v for v in node.inputs if v in fused and v.node in able and v.dtype == torch.int32)
@@ -116,7 +101,7 @@ def _unmade(graph: Graph, axis: int, at_least: int) -> tuple[set[Value], set[Nod
 
 
 def _in_tiles(graph: Graph, target: Target, axis: int, unmade: set[Value], ends: set[Node], count: int) -> Graph:
-    b, new = Builder(target, quantized=False), dict[Value, Value]()
+    b, new = Builder(target), dict[Value, Value]()
     for node in graph.nodes:
         b.origin = node.origin
         if node in ends:
@@ -125,10 +110,8 @@ def _in_tiles(graph: Graph, target: Target, axis: int, unmade: set[Value], ends:
             parts = [Tiles(b, new, unmade, axis).compute(node, *span) for span in pairwise(cuts)]
             new[node.output] = b.concat(parts, axis)
         elif node.outputs[0] not in unmade:
-            outputs = tuple(Value(value.shape, value.dtype) for value in node.outputs)
-            inputs = tuple(new.get(value, value) for value in node.inputs)
-            b.nodes.append(Node(node.op, inputs, outputs, node.attrs, node.origin))
-            new.update(zip(node.outputs, outputs))
+            b.append(node.over(*(new.get(value, value) for value in node.inputs)))
+            new.update(zip(node.outputs, b.nodes[-1].outputs))
     return b.graph(graph.inputs, [new.get(value, value) for value in graph.outputs])
 
 
@@ -141,7 +124,7 @@ class Tiling:
 
     @classmethod
     def of(cls, graph: Graph, target: Target, origins: frozenset[Origin] = frozenset()) -> "Tiling":
-        return cls(graph, sum(live_at_peak(graph).values()), _work(graph, target), origins)
+        return cls(graph, sum(live_at_peak(graph).values()), graph_cycles(graph, _fused(graph), target), origins)
 
 
 def _tilings(start: Tiling, target: Target, counts: tuple[int, ...], most_work: float) -> Iterator[Tiling]:

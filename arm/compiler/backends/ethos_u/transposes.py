@@ -11,17 +11,16 @@ from itertools import accumulate, combinations, pairwise, permutations
 
 import torch
 
+from arm.compiler.backends.ethos_u.costs import MAX_COPIES, swap_cycles
 from arm.compiler.passes.splits import convolution_behind, wastes_lanes
 from arm.compiler.passes.tiles import picked
 from arm.ir.builder import Builder, unreshaped
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.rebuild import rebuild, sole_readers
+from arm.ir.passes import rebuild, sole_readers
 
 Order = tuple[int, ...]
 Swap = tuple[int, int, int]  # Axes [i, j) change places with axes [j, k).
 _MAX_PLANNED_RANK = 6
-_MAX_COPIES = 32
-_CYCLES_PER_OPERATION = 300
 
 
 def _blocks(sizes: Sequence[int], order: Order, swap: Swap) -> list[int]:
@@ -32,16 +31,6 @@ def _blocks(sizes: Sequence[int], order: Order, swap: Swap) -> list[int]:
 def _swapped(order: Order, swap: Swap) -> Order:
     i, j, k = swap
     return order[:i] + order[j:k] + order[i:j] + order[k:]
-
-
-def _cost(outer: int, first: int, second: int, inner: int) -> float:
-    """Roughly, in cycles. Channels move 8 at a time, and an outer axis takes an operation for each of its steps."""
-    lanes = inner if inner > 1 else min(first, second)
-    per_element = -(-lanes // 8) * 8 / lanes if inner > 1 else 1.5 + 1 / lanes
-    operations = outer if inner == 1 else min(outer, first, second)
-    if operations > _MAX_COPIES:
-        per_element *= 4  # And the command stream grows by one each.
-    return outer * first * second * inner * per_element + operations * _CYCLES_PER_OPERATION
 
 
 def _plan(sizes: Sequence[int], starts: dict[Order, float], goal: Order) -> tuple[Order, list[Swap]]:
@@ -57,16 +46,18 @@ def _plan(sizes: Sequence[int], starts: dict[Order, float], goal: Order) -> tupl
             seen.add(order)
             for swap in swaps:
                 if (after := _swapped(order, swap)) not in seen:
-                    heapq.heappush(heap, (cost + _cost(*_blocks(sizes, order, swap)), after, start, [*steps, swap]))
+                    heapq.heappush(
+                        heap, (cost + swap_cycles(*_blocks(sizes, order, swap)), after, start, [*steps, swap])
+                    )
 
 
 def _swap(b: Builder, x: Value, outer: int, first: int, second: int, inner: int) -> Value:
     if outer == 1 or inner == 1:
         shape, perms = ((first, second, inner), (0, 2, 1, 3)) if inner > 1 else ((outer, first, second), (0, 1, 3, 2))
         return b.transpose(b.reshape(x, (1, *shape)), perms)
-    if second <= min(first, _MAX_COPIES):
+    if second <= min(first, MAX_COPIES):
         return _channels_to(b, b.reshape(x, (1, outer, first, second * inner)), second, 2)
-    if first <= _MAX_COPIES:
+    if first <= MAX_COPIES:
         rows = b.reshape(x, (1, outer, first * second, inner))
         return b.concat([b.slice(rows, 2, at, at + second) for at in range(0, first * second, second)], 3)
     return b.transpose(b.reshape(x, (outer, first, second, inner)), (0, 2, 1, 3))
@@ -78,7 +69,7 @@ def _channels_to(b: Builder, x: Value, groups: int, axis: int) -> Value:
     return b.concat([b.slice(x, 3, at, at + width) for at in range(0, x.shape[3], width)], axis)
 
 
-def _free_starts(sizes: Sequence[int], made: Sequence[int]) -> Iterator[tuple[Order, Order, int]]:
+def _free_starts(sizes: Sequence[int], made: Sequence[int], lanes: int) -> Iterator[tuple[Order, Order, int]]:
     """What a convolution with a result of shape `made` can give: the order, that of its channels, and where the first
     of those goes (axis 1 or 2; 3 is nowhere)."""
     tails = [math.prod(sizes[at:]) for at in range(len(sizes))]
@@ -88,7 +79,9 @@ def _free_starts(sizes: Sequence[int], made: Sequence[int]) -> Iterator[tuple[Or
             order = (*range(split), *channels)
             yield order, channels, 3
             groups = sizes[channels[0]]
-            for axis in (1, 2) if groups <= _MAX_COPIES and not wastes_lanes([made[3] // groups] * groups) else ():
+            for axis in (
+                (1, 2) if groups <= MAX_COPIES and not wastes_lanes([made[3] // groups] * groups, lanes) else ()
+            ):
                 if (tail := math.prod(made[axis:])) in tails[:split]:
                     yield _swapped(order, (tails.index(tail), split, split + 1)), channels, axis
 
@@ -116,15 +109,15 @@ def plan_transposes(graph: Graph, b: Builder) -> Graph:
     def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
         if node.op != "transpose" or node.output.rank > _MAX_PLANNED_RANK:
             return None
-        (x,), source, goal = inputs, node.inputs[0], node.attrs["perms"]
+        (x,), source, goal = inputs, node.inputs[0], node.attrs.perms
         sizes, is_sole = source.shape, source in sole
         source = unreshaped(source)
         chain = convolution_behind(source, sole) if is_sole and source in sole else None
-        fuses = not b.target.is_u55_like and source.rank == 4 and source.node is not None
+        fuses = b.target.family == "u85" and source.rank == 4 and source.node is not None
         if fuses and (perms := _on_own_axes(sizes, goal, source.shape)):
             return b.reshape(b.transpose(new[source], perms), node.output.shape)
 
-        starts = _free_starts(sizes, source.shape) if chain else ()
+        starts = _free_starts(sizes, source.shape, b.target.lanes) if chain else ()
         free = {order: (channels, axis) for order, channels, axis in starts}
         unchanged = tuple(range(len(sizes)))
         order, swaps = _plan(sizes, dict.fromkeys(free, 1.0) | {unchanged: 0.0}, goal)

@@ -7,18 +7,19 @@ import torch
 from arm.base.errors import Unsupported
 from arm.compiler.backends.ethos_u import u55_integers as integers
 from arm.compiler.backends.ethos_u.u55_integers import flag
-from arm.compiler.passes.emitter import Emitter, Rewrite
+from arm.compiler.passes.legalizer import Legalizer
 from arm.ir.graph import Node, Value
+from arm.ir.passes import Rewrite
 
 _MAX_TRANSPOSED_SIDE = 1 << 16
 _MAX_LOOKUP_PRODUCTS = {torch.int8: 1 << 21, torch.int32: 1 << 16}  # The int32 ones are all in RAM at once.
 
 
-def _is_zero(b: Emitter, x: Value) -> Value:
+def _is_zero(b: Legalizer, x: Value) -> Value:
     return flag(b, b.sub(1, b.elementwise("abs", x)))
 
 
-def _cast(b: Emitter, node: Node, x: Value) -> Value | None:
+def _cast(b: Legalizer, node: Node, x: Value) -> Value | None:
     dtype, was = node.output.dtype, node.inputs[0].dtype
     if was == torch.bool or x.dtype.is_floating_point or dtype.is_floating_point:
         return b.rescaled(x, dtype) if dtype == torch.uint8 else None
@@ -27,14 +28,14 @@ def _cast(b: Emitter, node: Node, x: Value) -> Value | None:
         return _is_not_zero(b, b.int32(x))
     if dtype == torch.uint8:
         return b.rescaled(b.cast(integers.low_bits(b, b.int32(x), 8), torch.int16), dtype)
-    return integers.wrapped(b, x, dtype) if dtype.itemsize < x.dtype.itemsize and not node.attrs.get("fits") else None
+    return integers.wrapped(b, x, dtype) if dtype.itemsize < x.dtype.itemsize and not node.attrs.fits else None
 
 
-def _is_not_zero(b: Emitter, x: Value) -> Value:
+def _is_not_zero(b: Legalizer, x: Value) -> Value:
     return flag(b, b.elementwise("abs", b.int32(b.rescaled(x, torch.int8))))
 
 
-def _select(b: Emitter, node: Node, condition: Value, x: Value, y: Value) -> Value:
+def _select(b: Legalizer, node: Node, condition: Value, x: Value, y: Value) -> Value:
     """Each side times 1 or 0. Narrow sides stay narrow, so that Vela fuses each step into one operator."""
     dtype, inner = x.dtype, torch.int16 if x.dtype == torch.uint8 else x.dtype
     terms = []
@@ -47,7 +48,7 @@ def _select(b: Emitter, node: Node, condition: Value, x: Value, y: Value) -> Val
     return total if dtype == inner else b.rescaled(total, dtype)
 
 
-def _gather(b: Emitter, node: Node, table: Value, indices: Value) -> Value:
+def _gather(b: Legalizer, node: Node, table: Value, indices: Value) -> Value:
     """The product of the table with rows that have a 1 at the index."""
     (batch, rows, columns), count, dtype = table.shape, indices.shape[1], table.dtype
     if table.numel * count > _MAX_LOOKUP_PRODUCTS[torch.int8 if dtype == torch.int8 else torch.int32]:
@@ -61,7 +62,7 @@ def _gather(b: Emitter, node: Node, table: Value, indices: Value) -> Value:
     return b.rescaled(b.cast(total, torch.int16), dtype) if dtype == torch.uint8 else b.cast(total, dtype)
 
 
-def _transpose(b: Emitter, node: Node, x: Value) -> Value | None:
+def _transpose(b: Legalizer, node: Node, x: Value) -> Value | None:
     def in_tiles(x: Value) -> Value:
         size = max(x.shape)
         if size <= _MAX_TRANSPOSED_SIDE:
@@ -70,35 +71,21 @@ def _transpose(b: Emitter, node: Node, x: Value) -> Value | None:
         halves = (b.slice(x, axis, *ends) for ends in ((0, size // 2), (size // 2, size)))
         return b.concat([in_tiles(half) for half in halves], perms.index(axis))
 
-    perms = node.attrs["perms"]
+    perms = node.attrs.perms
     return in_tiles(x) if max(x.shape) > _MAX_TRANSPOSED_SIDE else None
 
 
-def _extreme32(b: Emitter, node: Node, x: Value) -> Value | None:
+def _extreme32(b: Legalizer, node: Node, x: Value) -> Value | None:
     """Pooling takes no int32, so halve the axis with elementwise operators."""
-    axis, op = b.node.attrs["axis"], "maximum" if node.op == "reduce_max" else "minimum"
+    axis, op = b.at_hand.attrs.axis, "maximum" if node.op == "reduce_max" else "minimum"
     while x.dtype == torch.int32 and (size := x.shape[axis]) > 1:
         x = b.elementwise(op, b.slice(x, axis, 0, (size + 1) // 2), b.slice(x, axis, size // 2, size))
     return x if x.dtype == torch.int32 else None
 
 
-def _minimum(b: Emitter, node: Node, x: Value) -> Value | None:
-    """The maximum of the complements. Vela does the same, but wrongly when another operator reads x too."""
-
-    def complement(x: Value) -> Value:
-        if x.dtype == torch.int8:
-            return b.emit("table", x, table=~torch.arange(-128, 128).char())
-        minus_one = b.constant(torch.full((1,) * x.rank, -1, dtype=x.dtype))
-        return b.rescaled(b.sub(*(b.rescaled(term, torch.int32) for term in (minus_one, x))), x.dtype)
-
-    if x.dtype not in (torch.int8, torch.int16):
-        return _extreme32(b, node, x)
-    return complement(b.same(complement(x), op="reduce_max"))
-
-
-def _argmax(b: Emitter, node: Node, x: Value) -> Value:
+def _argmax(b: Legalizer, node: Node, x: Value) -> Value:
     """The first place that holds the maximum, as the largest of the countdowns that stand at such places."""
-    axis = b.node.attrs["axis"]
+    axis = b.at_hand.attrs.axis
     size = x.shape[axis]
     if x.dtype.is_floating_point or size > 32767:
         raise Unsupported("this NPU has no ARGMAX of more than 32,767 elements")
@@ -108,9 +95,9 @@ def _argmax(b: Emitter, node: Node, x: Value) -> Value:
     return b.sub(size, b.int32(b.reduce("reduce_max", b.cast(countdown, torch.int16), [2])))
 
 
-def _reverse(b: Emitter, node: Node, x: Value) -> Value:
+def _reverse(b: Legalizer, node: Node, x: Value) -> Value:
     """The NPU reverses rows and columns, but not channels."""
-    axis = b.node.attrs["axis"]
+    axis = b.at_hand.attrs.axis
     if x.dtype == torch.int32:  # Nor anything in int32.
         return b.concat([b.slice(x, axis, at, at + 1) for at in reversed(range(x.shape[axis]))], axis)
     return b.reverse(b.reshape(x, (1, math.prod(x.shape[:axis]), x.shape[axis], -1)), 2)
@@ -124,8 +111,8 @@ REWRITES: dict[str, Rewrite] = {
     "logical_and": lambda b, node, x, y: flag(b, b.mul(b.int32(x), b.int32(y))),
     "logical_or": lambda b, node, x, y: flag(b, b.add(b.int32(x), b.int32(y))),
     "logical_xor": lambda b, node, x, y: flag(b, b.elementwise("abs", b.sub(b.int32(x), b.int32(y)))),
-    "reduce_any": lambda b, node, x: b.same(x, op="reduce_max"),
-    "reduce_all": _minimum,
+    "reduce_any": lambda b, node, x: b.reduce("reduce_max", x, [b.at_hand.attrs.axis]),
+    "reduce_all": lambda b, node, x: b.reduce("reduce_min", x, [b.at_hand.attrs.axis]),
     "bitwise_not": lambda b, node, x: b.cast(b.sub(-1, b.int32(x)), x.dtype),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), integers.bitwise),
     "intdiv": integers.divide,
@@ -135,7 +122,7 @@ REWRITES: dict[str, Rewrite] = {
     "select": _select,
     "arithmetic_right_shift": integers.shift_right,
     "reduce_max": _extreme32,
-    "reduce_min": _minimum,
+    "reduce_min": _extreme32,
     "argmax": _argmax,
     "reverse": _reverse,
 }

@@ -2,58 +2,59 @@
 
 import torch
 
-from arm.compiler.passes.emitter import Emitter
-from arm.ir.builder import MOVEMENT, producer, scalar_of
+from arm.compiler.passes.legalizer import Legalizer
+from arm.ir.builder import producer, scalar_of
 from arm.ir.graph import Node, Value
+from arm.ir.operators import MOVEMENT
 
 _LOWEST = -(1 << 31)
 
 
-def flag(b: Emitter, x: Value) -> Value:
+def flag(b: Legalizer, x: Value) -> Value:
     """1 where x is positive."""
     return b.clamp(b.rescaled(x, torch.int8), 0, 1)
 
 
-def _step(b: Emitter, x: Value) -> Value:
+def _step(b: Legalizer, x: Value) -> Value:
     return b.int32(flag(b, x))
 
 
-def _rounded(b: Emitter, x: Value, bits: Value | int) -> Value:
+def _rounded(b: Legalizer, x: Value, bits: Value | int) -> Value:
     return b.elementwise("arithmetic_right_shift", x, bits, round=True)
 
 
-def _floored(b: Emitter, x: Value, bits: int) -> Value:
+def _floored(b: Legalizer, x: Value, bits: int) -> Value:
     """The NPU always rounds, and rounding after taking off half a step is rounding down."""
     half = (1 << bits) >> 1
     return _rounded(b, b.sub(b.elementwise("maximum", x, _LOWEST + half), half), bits) if bits else x
 
 
-def shift_right(b: Emitter, node: Node, x: Value, amount: Value) -> Value | None:
-    if node.attrs.get("round"):
+def shift_right(b: Legalizer, node: Node, x: Value, amount: Value) -> Value | None:
+    if node.attrs.round:
         return None
-    if (bits := scalar_of(amount)) is not None and x.shape == b.node.output.shape:
+    if (bits := scalar_of(amount)) is not None and x.shape == b.at_hand.output.shape:
         return _floored(b, x, int(bits))
     is_shifted = b.elementwise("minimum", amount, 1)
     half = b.elementwise("logical_left_shift", is_shifted, b.sub(amount, is_shifted))
     return _rounded(b, b.sub(b.elementwise("maximum", x, b.add(half, _LOWEST)), half), amount)
 
 
-def low_bits(b: Emitter, x: Value, bits: int) -> Value:
+def low_bits(b: Legalizer, x: Value, bits: int) -> Value:
     return b.sub(x, b.mul(_floored(b, x, bits), 1 << bits))
 
 
-def wrapped(b: Emitter, x: Value, dtype: torch.dtype) -> Value:
+def wrapped(b: Legalizer, x: Value, dtype: torch.dtype) -> Value:
     """The NPU's own casts saturate."""
     bits = 8 * dtype.itemsize
     low = low_bits(b, b.int32(x), bits)
     return b.cast(b.sub(low, b.mul(_rounded(b, low, bits), 1 << bits)), dtype)
 
 
-def bitwise(b: Emitter, node: Node, x: Value, y: Value) -> Value:
+def bitwise(b: Legalizer, node: Node, x: Value, y: Value) -> Value:
     """Four bits of each operand make an index into a table."""
     dtype, mask = x.dtype, int(scalar_of(y) or 0)
     x, y = b.int32(x), b.int32(y)
-    if node.op == "bitwise_and" and 0 < mask < 1 << 30 and not mask & (mask + 1) and x.shape == b.node.output.shape:
+    if node.op == "bitwise_and" and 0 < mask < 1 << 30 and not mask & (mask + 1) and x.shape == b.at_hand.output.shape:
         return b.cast(low_bits(b, x, mask.bit_length()), dtype)
     first, second = torch.arange(256) // 16, torch.arange(256) % 16
     table = getattr(torch, node.op)(first, second).to(torch.int8)
@@ -79,7 +80,7 @@ def _bits_of(x: Value) -> int:
     return min(31, 8 * (cast.inputs[0] if cast else x).dtype.itemsize)
 
 
-def divide(b: Emitter, node: Node, x: Value, y: Value) -> Value:
+def divide(b: Legalizer, node: Node, x: Value, y: Value) -> Value:
     rest = b.elementwise("abs", x)
     if y.data is not None:  # The product with the reciprocal is at most 1 too large or too small.
         size = y.data.abs().clamp(min=1)
@@ -96,5 +97,5 @@ def divide(b: Emitter, node: Node, x: Value, y: Value) -> Value:
     return b.mul(b.mul(quotient, _sign(b, y)), _sign(b, x))
 
 
-def _sign(b: Emitter, x: Value) -> Value:
+def _sign(b: Legalizer, x: Value) -> Value:
     return b.elementwise("maximum", b.elementwise("minimum", x, 1), -1)

@@ -3,12 +3,12 @@
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arm.base.errors import InputError, Unsupported
+from arm.base.errors import InputError, Unsupported, blaming
 from arm.base.isolate import Failed, isolated
 from arm.base.options import Options
 from arm.base.vela_config import load_config
@@ -27,12 +27,13 @@ class Operation:
     ram_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     payload: Payload  # Without the inputs that nothing reads.
     fast_scratch_bytes: int
     cycles: int
     operations: list[Operation]
+    debug_database: str = ""  # As XML, with --enable_debug_mode.
 
 
 def flags(options: Options) -> list[str]:
@@ -48,44 +49,30 @@ def flags(options: Options) -> list[str]:
     ]
 
 
-def check(options: Options) -> None:
-    """Raises `InputError` if Vela would refuse the options. It takes about 0.1 s more than `load_config`."""
-    _run(options, (), lambda regor, accelerator, system, settings: True)
-
-
-def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = (), database: Path | None = None) -> Result:
-    """Raises `Unsupported` unless all of the graph runs on the NPU. Writes DATABASE_debug.xml if asked."""
-
-    def compile_model(regor: Any, accelerator: str, system: str, settings: str) -> Result:
-        model = regor.compile(accelerator, tosa, "TOSA", system, options=settings, verbose=True)
-        result = _result(model)
-        if database:
-            from ethosu.vela.stats_writer import write_regor_db
-
-            write_regor_db(model.opt_database, str(database))
-        return result
-
-    return _run(options, [*more_flags, "--enable-debug-db"], compile_model)
-
-
-def _run(options: Options, more_flags: Sequence[str], job: Callable[[Any, str, str, str], Any]) -> Any:
-    """Vela's command checks the flags and turns them into its core's settings. `job` takes over from there."""
+def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) -> Result:
+    """Raises `Unsupported` unless all of the graph runs on the NPU."""
     from ethosu import regor
-    from ethosu.vela import vela
+    from ethosu.vela import stats_writer, vela
 
-    def command() -> Any:
+    def command() -> Result:
+        """Vela's command checks the flags and turns them into its core's settings. We take over from there."""
         results = []
 
         def take_over(arch: Any, network: str, accelerator: str, system: str, settings: str, *rest: Any) -> None:
             print(_STARTED, end="", flush=True)
-            results.append(job(regor, accelerator, system, settings))
+            model = regor.compile(accelerator, tosa, "TOSA", system, options=settings, verbose=True)
+            with blaming("the reader of Vela's result"):
+                results.append(_result(model))
+                if options.debug_mode:
+                    stats_writer.write_regor_db(model.opt_database, f"{folder}/graph")
+                    results[0].debug_database = Path(folder, "graph_debug.xml").read_text()
 
         sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
         vela.process_regor = take_over
         vela.main([*arguments, f"--config={config}", "graph.tosa"])
         return results[0]
 
-    arguments = [*flags(options), *more_flags]
+    arguments = [*flags(options), *more_flags, "--enable-debug-db"]
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "vela.ini")
         config.write_text(load_config(options).text, encoding="utf-8")
@@ -112,7 +99,7 @@ def _reason(log: str) -> str:
 def _result(model: Any) -> Result:
     report = model.perf_report
     if report.cpuOps or not model.command_stream:
-        raise ValueError("it leaves an operator on the CPU")
+        raise Unsupported("it leaves an operator on the CPU")
     tables = model.opt_database.tables
 
     def rows(name: str) -> list[dict[str, str]]:

@@ -1,0 +1,133 @@
+"""A compiled model, and the files that can be made from it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from arm.api.session import Session
+from arm.base.errors import InputError
+from arm.base.files import write_files
+from arm.base.options import DEFAULT_MIN_SQNR_DB, Options
+from arm.compiler.pipeline import Compiled
+from arm.compiler.quantization.calibrate import first_samples
+from arm.engines.job import Job
+from arm.formats.bundle import Case, write_bundle
+from arm.formats.header import write_header
+from arm.formats.pte_reader import read_pte
+from arm.frontend.samples import Samples, only_sample
+from arm.frontend.signature import Sample
+from arm.frontend.source import Source
+from arm.frontend.torch_source import TorchSource
+from arm.ir.interpreter import Executor
+from arm.ir.memory import decoded, encoded
+from arm.report.accuracy import Accuracy
+from arm.report.advice import accuracy_fix, advice
+from arm.report.layers import memory_facts
+from arm.report.page import render_report
+from arm.report.schema import Report
+from arm.report.summary import summary
+
+CHECKED_SAMPLES = 4  # Of each method's calibration data, when there is no test data.
+FLOAT_MIN_SQNR_DB = 40.0  # Rounding in bfloat16 reaches about this. Anything worse is a fault.
+
+
+@dataclass(eq=False)
+class Result:
+    """`pte`, `report`, `save` and `run` are public."""
+
+    pte: bytes
+    report: Report
+    source: Source
+    options: Options
+    compiled: Compiled
+    samples: Mapping[str, Samples]  # For each method: the test data if there is any, or else the calibration data.
+    shortfall: str | None = None  # What the check found, if the accuracy is low.
+    failure: str | None = None
+
+    def __str__(self) -> str:
+        return summary(self.report)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program (.pte), a bundled program (.bpte), a C header (.h) or a report (.json, .html)."""
+        path = Path(path)
+        write_files({path: self.render(path)})
+        if path.suffix.lower() in (".pte", ".bpte"):
+            self.report["pte"] = str(path)
+
+    def run(self, *inputs: Any, engine: str = "builtin") -> list[Tensor]:
+        """One call of the default method from the first state. Takes and gives floats, whatever `io` is."""
+        sample = only_sample(next(iter(self.source.signatures.values())).samples(inputs, "the input"), "the input")
+        return list(Session(self, engine).run(*sample))
+
+    @cached_property
+    def job(self) -> Job:
+        """Read back from the bytes, so that a check covers the file's memory plan, layouts and argument order."""
+        program = read_pte(self.pte)
+        graphs = {delegate.payload: delegate.graph for delegate in self.compiled.program.delegates()}
+        for delegate in program.delegates():
+            delegate.graph = graphs[delegate.payload]
+        return Job(self.pte, program, self.options.target)
+
+    @property
+    def exported(self) -> ExportedProgram:
+        if not isinstance(self.source, TorchSource) or len(self.source.exported) > 1:
+            raise InputError("That file can be made only of a PyTorch model with one method.")
+        return next(iter(self.source.exported.values()))
+
+    def encode(self, method: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return list(map(encoded, inputs, self.job.program.methods[method].inputs))
+
+    def example_call(self, method: str) -> Case:
+        inputs = self.encode(method, self.source.signatures[method].examples)
+        return Case(inputs, Executor(self.job.program).run(inputs, method))
+
+    def render(self, path: Path, suffix: str | None = None) -> bytes | str:
+        """The contents for `path`, by its ending unless `suffix` is given."""
+        match suffix or path.suffix.lower():
+            case ".pte":
+                return self.pte
+            case ".bpte":
+                return write_bundle(self.pte, {method: [self.example_call(method)] for method in self.samples})
+            case ".h":
+                return write_header(self.pte, path.stem)
+            case ".bin":
+                from arm.api.etrecord import write_etrecord
+
+                return write_etrecord(self.exported, self.compiled.program)
+            case ".json" | ".html":
+                self.explain()
+                return render_report(self.report, path)
+        raise InputError(f"{path}: the name must end in .pte, .bpte, .h, .bin, .json or .html.")
+
+    def explain(self) -> None:
+        """Add the parts of the report that take further runs of the model."""
+        if self.report["advice"] is None:
+            if self.report["sqnr_db"] is not None and (quantized := self.compiled.quantized):
+                errors = quantized.layer_errors(first_samples(self.samples, CHECKED_SAMPLES))
+                by_index = {origin.index: round(decibels, 2) for origin, decibels in errors.items()}
+                for layer in self.report["layers"] or ():
+                    layer["sqnr_db"] = None if layer["index"] is None else by_index.get(layer["index"])
+            self.report["memory"] = memory_facts(self.compiled.program)
+            self.report["advice"] = advice(self.report)
+
+    def compare(self, data: str, calls: Iterable[tuple[str, Sample, list[Tensor]]]) -> str | None:
+        """Records how the outputs of some calls in a row compare with the model's, and says if that is too poor."""
+        accuracy = Accuracy(data)
+        with self.source.reference() as model:
+            for method, sample, outputs in calls:
+                actual = list(map(decoded, outputs, self.job.program.methods[method].outputs))
+                accuracy.add(method, model(sample.inputs, method), actual, sample.labels)
+        accuracy.record(self.report)
+        floor = self.options.min_sqnr
+        floor = (DEFAULT_MIN_SQNR_DB if self.options.quantize else FLOAT_MIN_SQNR_DB) if floor is None else floor
+        if accuracy.sqnr_db >= floor:
+            return None
+        self.explain()
+        figure = f"{accuracy.worst_output} has an SQNR of {accuracy.sqnr_db:.1f} dB, which is below {floor:g} dB"
+        return f"Accuracy is low: {figure}. {accuracy_fix(self.report)}".strip()

@@ -1,0 +1,225 @@
+"""Valid TOSA that Vela compiles to wrong commands or crashes on, and the equal graph that it gets right.
+
+Most are fusions after which it loses track of a slice, a shape or a scale. The fix for those is a fusion barrier: an
+operator that changes nothing. Each fault has a case in arm/tests/vela_faults_test.py, which fails once Vela is fixed.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from fractions import Fraction
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from arm.base.target import Target
+from arm.compiler.backends.ethos_u.editor import NARROW, RESHAPES, Editor, filled, source
+from arm.compiler.passes.legalizer import UNIT_SCALE
+from arm.ir.builder import producer
+from arm.ir.graph import Graph, Node, Value
+from arm.ir.operators import CONVOLUTIONS, WINDOWS
+
+_INT16_HEADROOM = 1 << 14  # The fixed scale of one operand when a U55 adds int16 tensors of unequal scales.
+_ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
+_BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_shift", "logical_left_shift")
+_VIEWS = (*RESHAPES, "transpose")
+
+
+class Fault(NamedTuple):
+    name: str
+    version: str  # The newest Vela that it was seen in.
+    ops: Collection[str] | None  # None for any.
+    rewrite: Callable[[Editor, Node], Node | Value | None]  # Gives another node or the result, or None if it is safe.
+
+
+def _barrier(b: Editor, x: Value) -> Value:
+    if x.dtype in NARROW:
+        return b.no_op_clamp(x)
+    if x.dtype not in (torch.bool, torch.int32):
+        return x
+    return b.emit("logical_or" if x.dtype == torch.bool else "sub", x, filled(x, 0))
+
+
+def _barrier_if(is_wrong: Callable[[Editor, Node, Node], object]) -> Callable[[Editor, Node], Node | None]:
+    """Between a node and the one behind its first input."""
+
+    def rewrite(b: Editor, node: Node) -> Node | None:
+        first = source(node.inputs[0])
+        if first is None or not is_wrong(b, first, node):
+            return None
+        return node.over(_barrier(b, node.inputs[0]), *node.inputs[1:])
+
+    return rewrite
+
+
+def _scale(node: Node | None) -> Fraction | None:
+    """Of a rescale that has one for all channels."""
+    if node is None or node.op != "rescale" or len(node.attrs.shift) > 1:
+        return None
+    return Fraction(node.attrs.multiplier[0], 1 << node.attrs.shift[0])
+
+
+def _is_split(node: Node | None) -> bool:
+    """Whether Vela makes several operations of it."""
+    if node is None or node.op not in WINDOWS:
+        return node is not None and node.op.startswith(_ALWAYS_SPLIT)
+    return bool(node.output.shape[0] > 1 or max(node.attrs.stride) > 3 or max(node.attrs.dilation) > 2)
+
+
+@_barrier_if
+def _pad_with_zeros(b: Editor, pad: Node, conv: Node) -> object:
+    """It becomes the convolution's own padding, which holds the zero point."""
+    return pad.op == "pad" and not pad.attrs.value and conv.attrs.input_zp
+
+
+@_barrier_if
+def _saturating_rescale(b: Editor, first: Node, second: Node) -> object:
+    """Both are folded into their source, and the first no longer saturates."""
+    growth = first.output.dtype.itemsize - first.inputs[0].dtype.itemsize
+    return first.output.dtype in NARROW and _scale(first) == 1 and (growth < 0 or (not growth and first.attrs.input_zp))
+
+
+@_barrier_if
+def _int16_cast_into_convolution(b: Editor, first: Node, conv: Node) -> object:
+    """A segmentation fault."""
+    return (
+        b.target.family == "u85" and _scale(first) == 1 and first.output.dtype.itemsize > first.inputs[0].dtype.itemsize
+    )
+
+
+@_barrier_if
+def _rescaled_resize(b: Editor, first: Node, rescale: Node) -> object:
+    """A fused resize forgets its scale and its output's type."""
+    return first.op == "resize" and first.attrs.mode == "nearest"
+
+
+def _whole_scales(b: Editor, node: Node) -> Node | None:
+    """Vela fuses any two small whole scales into a U55's add, but programs only equal ones rightly."""
+    (x, y), sources = node.inputs, [source(value) for value in node.inputs]
+    whole = {
+        scale for scale in map(_scale, sources) if scale is not None and scale.denominator == 1 and scale < 1 << 15
+    }
+    is_built_in = max(whole, default=0) == _INT16_HEADROOM and all(
+        s and s.inputs[0].dtype == torch.int16 for s in sources
+    )
+    if b.target.family == "u85" or len(whole) < 2 or is_built_in:
+        return None
+    return node.over(b.emit("mul", x, filled(x, 1)), y)
+
+
+def _minimum(b: Editor, node: Node) -> Value | None:
+    """The maximum of the complements. Vela does the same on a U55, but in the shapes of the reshapes around it."""
+
+    def complement(x: Value) -> Value:
+        if x.dtype == torch.int8:
+            return b.emit("table", x, table=~torch.arange(-128, 128).char())
+        terms = (b.emit("rescale", term, dtype=torch.int32, **UNIT_SCALE) for term in (filled(x, -1), x))
+        return b.emit("rescale", b.emit("sub", *terms, shape=x.shape), dtype=x.dtype, **UNIT_SCALE)
+
+    if b.target.family == "u85" or node.output.dtype not in NARROW:
+        return None
+    return complement(b.reduce("reduce_max", complement(node.inputs[0]), [node.attrs.axis]))
+
+
+def _lost_slice(b: Editor, node: Node) -> Node | None:
+    """The barrier goes right after the slice, so that a rescale behind it is still fused. Transposes may cancel."""
+
+    def unsliced(x: Value) -> Value:
+        first = source(x, "rescale", "transpose")
+        if first is None or first.op != "slice" or x.node is None:
+            return x
+        return _barrier(b, x) if x.node is first else b.insert(x.node.over(unsliced(x.node.inputs[0])))
+
+    return node.over(*map(unsliced, node.inputs)) if _is_split(node) else None
+
+
+def _transposed_second_factor(b: Editor, node: Node) -> Node | None:
+    """Vela transposes a product's second operand. If that cancels a transpose, the source gets its shape."""
+    transpose = source(node.inputs[1])
+    if transpose is None or transpose.op != "transpose" or (first := source(transpose.inputs[0])) is None:
+        return None
+    (before,), is_output = transpose.inputs, any(source(y) is first for y in b.outputs)  # Vela would drop that.
+    if first.output.shape[-3:] == (1, *before.shape)[-3:] and not is_output:
+        return None
+    again = b.insert(transpose.over(_barrier(b, before)))
+    return node.over(node.inputs[0], b.emit("reshape", again, shape=node.inputs[1].shape))
+
+
+def _output_between_views(b: Editor, node: Node) -> Node | None:
+    """Two views are merged, even if the first is an output."""
+    (x,) = node.inputs
+    return node.over(_barrier(b, x)) if x in b.outputs and producer(x, *_VIEWS) else None
+
+
+def _both_broadcast(b: Editor, node: Node) -> Node | None:
+    """A U55 broadcasts one operand. Vela expands the first, in the shape of whichever reshape it met last."""
+
+    def apart(x: Value) -> Value:
+        rescale = producer(x, "rescale")  # It will be fused into its reader, so the barrier goes before it.
+        if rescale and x.dtype == torch.int32 and rescale.inputs[0].dtype in NARROW:
+            return b.insert(rescale.over(apart(rescale.inputs[0])))
+        return x if x.data is not None else _barrier(b, x)
+
+    is_wrong = all(x.shape != node.output.shape for x in node.inputs)
+    return node.over(apart(node.inputs[0]), node.inputs[1]) if is_wrong else None
+
+
+def _split_into_concat(b: Editor, node: Node) -> Node:
+    return node.over(*(_barrier(b, x) if _is_split(source(x, "rescale")) else x for x in node.inputs))
+
+
+def _scalar_first(b: Editor, node: Node) -> Value | None:
+    """Vela folds the other operand to four axes, and then does not see that the first is a scalar."""
+    if node.inputs[0].numel > 1 or node.output.rank <= 4:
+        return None
+    rows = (math.prod(node.output.shape[:-2]), *node.output.shape[-2:])
+    operands = (b.emit("reshape", x, shape=shape) for x, shape in zip(node.inputs, ((1, 1, 1), rows)))
+    return b.insert(node.over(*operands, shape=rows))
+
+
+def _reshaped_extreme(b: Editor, node: Node) -> Value | None:
+    """Vela gives the operand three axes itself, but then sizes its buffer by the shape that it came in."""
+    (x,), axis = node.inputs, node.attrs.axis
+    if source(x) is x.node and not _is_split(source(x, "rescale")):
+        return None
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    rows = b.emit("reshape", x, shape=(before, x.shape[axis], after))
+    return b.insert(node.over(rows, shape=(before, 1, after), axis=1))
+
+
+# In two sweeps, since what the first adds may need the second.
+FAULTS = (
+    (
+        Fault("reduce_min_beside_a_reshape", "5.2.0", ["reduce_min"], _minimum),
+        Fault("pad_with_zeros_into_a_convolution", "5.2.0", CONVOLUTIONS, _pad_with_zeros),
+        Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
+        Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
+        Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
+    ),
+    (
+        Fault("slice_into_a_split_operator", "5.2.0", None, _lost_slice),
+        Fault("transposed_second_factor", "5.2.0", ["matmul"], _transposed_second_factor),
+        Fault("output_between_two_views", "5.2.0", _VIEWS, _output_between_views),
+        Fault("both_operands_broadcast", "5.2.0", _BROADCASTING, _both_broadcast),
+        Fault("split_operator_into_a_concat", "5.2.0", ["concat", "pad"], _split_into_concat),
+        Fault("rescale_after_a_nearest_resize", "5.2.0", ["rescale"], _rescaled_resize),
+        Fault("scalar_first_in_five_axes", "5.2.0", _BROADCASTING, _scalar_first),
+        Fault("extreme_after_a_reshape", "5.2.0", ["reduce_max", "reduce_min"], _reshaped_extreme),
+    ),
+)
+
+
+def _rewritten(b: Editor, faults: Sequence[Fault], node: Node) -> Node | Value:
+    made: Node | Value = node
+    for fault in faults:
+        if isinstance(made, Node) and (fault.ops is None or node.op in fault.ops):
+            made = fault.rewrite(b, made) or made
+    return made
+
+
+def avoid_vela_faults(graph: Graph, target: Target, sweeps: Sequence[Sequence[Fault]] = FAULTS) -> Graph:
+    """The last pass, as any other would remove the barriers. The result stays the same bit for bit."""
+    for faults in sweeps:
+        b = Editor(target)
+        graph = b.edit(graph, partial(_rewritten, b, faults))
+    return graph

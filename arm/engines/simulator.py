@@ -1,0 +1,47 @@
+"""Runs each delegate's own code on the simulator that its payload calls for, and holds it to the delegate's graph."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from arm.base.errors import CheckError
+from arm.formats.needs import ETHOS_U
+from arm.formats.tensors import to_bytes
+from arm.ir.graph import Value
+from arm.ir.interpreter import Executor, evaluate, run_tosa
+from arm.ir.program import Delegate, Program
+from arm.simulator import run as npu
+
+
+def refusal(delegate: Delegate) -> str | None:
+    return npu.refusal(delegate.payload) if delegate.backend == ETHOS_U else f"no simulator runs {delegate.backend}"
+
+
+def run_delegate(delegate: Delegate, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
+    results = npu.run_payload(delegate.payload, list(map(_memory, inputs)))
+    return [torch.frombuffer(bytearray(data), dtype=value.dtype) for data, value in zip(results, outputs, strict=True)]
+
+
+def checking_executor(program: Program) -> Executor:
+    """Runs delegates by their graphs. Vela has faults that leave no sign, so each one's first call is simulated."""
+    unchecked = {delegate for delegate in program.delegates() if refusal(delegate) is None}
+
+    def run_and_compare(delegate: Delegate, inputs: list[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
+        assert delegate.graph
+        expected = run_tosa(delegate.graph, inputs)
+        given, wanted = ([*map(_memory, tensors)] for tensors in (inputs, expected))
+        if delegate in unchecked and npu.run_payload(delegate.payload, given) != wanted:
+            raise CheckError(
+                "Vela's command stream does not compute what its TOSA graph does, so no program was written. Please"
+                " report the model. Another precision may avoid the fault."
+            )
+        unchecked.discard(delegate)
+        return expected
+
+    return Executor(program, partial(evaluate, run_delegate=run_and_compare))
+
+
+def _memory(tensor: Tensor) -> bytes:
+    return to_bytes(tensor, Value(tuple(tensor.shape), tensor.dtype))

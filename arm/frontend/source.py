@@ -1,0 +1,36 @@
+"""What the compiler needs of a model, in whatever format it came."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from torch import Tensor
+
+from arm.frontend.signature import Inputs, Signature
+from arm.frontend.trace_recorder import Keep
+from arm.ir.program import Program
+
+Reference = Callable[[Inputs, str], Sequence[Tensor]]  # Calls a method of the model itself.
+
+
+class Source(Protocol):
+    """An importer makes one. Lowering, the CPU fallback and the check then serve its format as they do PyTorch."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        """Of each method, with the default first."""
+
+    def trace(self, keep: Keep, warn: Callable[[str], None]) -> Program:
+        """ATen calls, numbered in `origin.index`. Those that `keep` refuses are split where they can be."""
+
+    def reference(self) -> AbstractContextManager[Reference]:
+        """From the first state, which carries over from call to call."""
+
+    def stand_in_samples(self) -> Mapping[str, list[Inputs]] | None:
+        """For a model that brings its own scales, and so needs no calibration data."""
+
+    def check_weights(self) -> None:
+        """Raises InputError for any that cannot be quantized."""

@@ -1,0 +1,109 @@
+"""PyTorch models as a source: one module or exported program for each method."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import attrgetter
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from arm.base.errors import InputError
+from arm.frontend.converted import arguments, spanning_samples
+from arm.frontend.export import export, is_quantized
+from arm.frontend.model import Model
+from arm.frontend.signature import Inputs, Signature, check_finite
+from arm.frontend.source import Reference
+from arm.frontend.trace import buffers_of, example_inputs, trace
+from arm.frontend.trace_recorder import Keep
+from arm.ir.program import Program, State
+
+
+@dataclass
+class TorchSource:
+    models: Mapping[str, Model]
+    try_strict: bool = True
+    _notes: list[str] = field(default_factory=list)
+    _states: dict[str, dict[str, str]] = field(default_factory=dict)  # For each method, the state that each buffer is.
+
+    @classmethod
+    def of(cls, exported: ExportedProgram) -> "TorchSource":
+        """Of a program that is not to be exported again."""
+        source = cls({"forward": Model("the model", exported, *arguments(exported, example_inputs(exported)))})
+        source.exported = {"forward": exported}
+        return source
+
+    @property
+    def name(self) -> str:
+        return ", ".join(dict.fromkeys(model.name for model in self.models.values()))
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return {name: model.signature for name, model in self.models.items()}
+
+    @cached_property
+    def exported(self) -> dict[str, ExportedProgram]:
+        alone = len(self.models) == 1
+        return {name: export(model, self._notes, self.try_strict, alone) for name, model in self.models.items()}
+
+    def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
+        has_scales = any(map(is_quantized, self.exported.values()))
+        return {name: spanning_samples(each) for name, each in self.exported.items()} if has_scales else None
+
+    def check_weights(self) -> None:
+        for name, tensor in (pair for each in self.exported.values() for pair in each.named_parameters()):
+            check_finite(tensor, f"{self.name}: the weight {name}")
+
+    @torch.inference_mode()
+    def trace(self, keep: Keep, warn: Callable[[str], None]) -> Program:
+        """Only a run shows which buffers change, so a method that holds any is run again with them as its states."""
+        first = {name: trace(each, keep, {}) for name, each in self.exported.items()}
+        states, methods = self._find_states({name: changed for name, (_, changed, _) in first.items()}, warn), {}
+        for name, (method, _, overwritten) in first.items():
+            methods[name] = trace(self.exported[name], keep, self._states[name])[0] if self._states[name] else method
+            for each in overwritten:
+                warn(f"The model writes to its input {each}, which the program's caller will not see: return it.")
+        if not any(method.outputs for method in methods.values()):
+            raise InputError("The model returns no tensor.")
+        for note in self._notes:
+            warn(note)
+        program = Program(methods, states)
+        for index, node in enumerate(program.union().nodes):
+            node.origin = replace(node.origin, index=index)
+        return program
+
+    def _find_states(self, changed: Mapping[str, list[str]], warn: Callable[[str], None]) -> dict[str, State]:
+        """Buffers are one state if some method changes one of them, and they are one tensor or have one name."""
+        held = [(method, *pair) for method, each in self.exported.items() for pair in buffers_of(each).items()]
+        states, known = dict[str, State](), dict[object, str]()
+        self._states = {method: {} for method in self.models}
+        for method, name, tensor in sorted(held, key=lambda each: each[1] not in changed[each[0]]):
+            memory = (tensor.data_ptr(), tensor.shape, tensor.stride())
+            state = known.get(memory) or known.get(name) or (name if name in changed[method] else None)
+            if state is None:
+                continue
+            initial = states.setdefault(state, State(state, tensor.detach().clone())).initial
+            if memory not in known and name in known:
+                if initial.dtype != tensor.dtype or not torch.equal(initial, tensor):
+                    raise InputError(f"Methods share the state {name} by its name, but {method}'s differs. Rename one.")
+                warn(f"Methods share the state {name} by its name, though it is two buffers. Rename one to keep two.")
+            known[memory] = known[name] = self._states[method][name] = state
+        return states
+
+    @contextmanager
+    def reference(self) -> Iterator[Reference]:
+        def call(inputs: Inputs, method: str) -> Sequence[Tensor]:
+            outputs = self.models[method](inputs)
+            now = {state: attrgetter(name)(self.models[method].module) for name, state in self._states[method].items()}
+            for other, model in self.models.items():
+                for name, state in self._states[other].items():
+                    if other != method and state in now:
+                        attrgetter(name)(model.module).copy_(now[state])
+            return outputs
+
+        with ExitStack() as stack:
+            for model in self.models.values():
+                stack.enter_context(model.evaluating())
+            yield call
