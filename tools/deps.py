@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Mends the BUILD files: gives each Python file a target, and each target exactly the `deps` that it imports.
+"""Fixes the BUILD files: gives each Python file a target, and each target exactly the `deps` that it imports.
 
 An import counts wherever it stands, unless its line ends in `# optional` or only type checkers see it. A module's
 name counts as an import in `import_module("...")`, and anywhere in a file that loads its exports by `__getattr__`.
@@ -61,17 +61,22 @@ class Target:
         return f":{name}" if package == f"//{self.package}" else package if package.endswith(f"/{name}") else label
 
 
-def imports(source: str, package: str) -> Iterator[str]:
-    """Dotted names, each of which starts with a module that the source needs."""
+def module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def imports(source: str, package: str, everything: bool = False) -> Iterator[str]:
+    """Dotted names, each of which starts with a module that the source needs, or with `everything` that it names."""
     tree, lines = ast.parse(source), source.splitlines()
     lazy_exports = any(isinstance(node, ast.FunctionDef) and node.name == "__getattr__" for node in tree.body)
     pending: list[ast.AST] = [tree]
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.stmt | ast.expr) and re.search(r"# optional\b", lines[node.lineno - 1]):
+        is_optional = isinstance(node, ast.stmt | ast.expr) and re.search(r"# optional\b", lines[node.lineno - 1])
+        if is_optional and not everything:
             continue
         match node:
-            case ast.If(test=test) if ast.unparse(test).endswith("TYPE_CHECKING"):
+            case ast.If(test=test) if ast.unparse(test).endswith("TYPE_CHECKING") and not everything:
                 pending += node.orelse
                 continue
             case ast.Import():
@@ -88,13 +93,13 @@ def imports(source: str, package: str) -> Iterator[str]:
 
 
 class Workspace:
-    """The BUILD files of a checkout, mended in memory."""
+    """The BUILD files of a checkout, fixed in memory."""
 
     def __init__(self, root: Path, folders: tuple[str, ...] = ()) -> None:
         self.root, self.folders = root, folders
         self.sources: list[str] = []
         self.builds: dict[str, str] = {}
-        self.faults: list[str] = []  # Mended in `builds`.
+        self.faults: list[str] = []  # Fixed in `builds`.
         self.errors: list[str] = []  # These need a person.
         for folder, children, files in os.walk(root):
             children[:] = sorted(name for name in children if not GENERATED.fullmatch(name))
@@ -105,12 +110,12 @@ class Workspace:
             self.sources += [path for path in paths if not NOT_SOURCES.search(path)]
         self.original = dict(self.builds)
 
-    def mend(self) -> None:
+    def fix(self) -> None:
         self._drop_missing_files()
         self._adopt_new_files()
-        self._mend_deps()
+        self._fix_deps()
         for package in filter(self._selected, self.builds):
-            self._mend_load(package)
+            self._fix_load(package)
         try:
             graphlib.TopologicalSorter({target.label: target.labels("deps") for target in self.targets()}).prepare()
         except graphlib.CycleError as error:
@@ -165,7 +170,7 @@ class Workspace:
         self.builds[package] = self.builds.get(package, "") + f'\n{rule}(\n    name = "{name}",\n)\n'
         self._set(self.targets(package)[-1], "srcs", files)
 
-    def _mend_deps(self) -> None:
+    def _fix_deps(self) -> None:
         targets = self.targets()
         owners = {
             module: f"//third_party:{name}"
@@ -175,7 +180,7 @@ class Workspace:
         }
         for target in sorted(targets, key=lambda target: target.rule == "py_library"):  # A library wins.
             for file in target.files:
-                owners[file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = target.label
+                owners[module_name(file)] = target.label
         for target in targets:
             if not self._selected(target.package):
                 continue
@@ -222,7 +227,7 @@ class Workspace:
         lines[start:end] = [f"    {attribute} = [{items}],\n"] if values else []
         self.builds[target.package] = re.sub(r"\n{3,}", "\n\n", "".join(lines)).rstrip("\n") + "\n"
 
-    def _mend_load(self, package: str) -> None:
+    def _fix_load(self, package: str) -> None:
         text = self.builds[package]
         old = re.search(rf'^load\(\s*"{MACROS}",([^)]*)\)\n', text, re.MULTILINE)
         names = {*re.findall(r'"(\w+)"', old[1] if old else ""), *RULES}
@@ -234,17 +239,17 @@ class Workspace:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, help="mend only these folders' BUILD files")
+    parser.add_argument("folders", nargs="*", type=Path, help="fix only these folders' BUILD files")
     parser.add_argument("--split", nargs="+", type=Path, default=[], help="first move these files to a new library")
     arguments, root = parser.parse_args(), Path(__file__).resolve().parent.parent
     workspace = Workspace(root, tuple(str(folder.resolve().relative_to(root)) for folder in arguments.folders))
     if arguments.split:
         workspace.split([str(file.resolve().relative_to(root)) for file in arguments.split])
-    workspace.mend()
+    workspace.fix()
     for package, text in workspace.builds.items():
         if text != workspace.original.get(package):
             (root / package / "BUILD.bazel").write_text(text)
-            print("mended", os.path.join(package, "BUILD.bazel"))
+            print("fixed", os.path.join(package, "BUILD.bazel"))
     for error in dict.fromkeys(workspace.errors):
         print("error:", error, file=sys.stderr)
     return bool(workspace.errors)

@@ -17,7 +17,7 @@ TYPED_PACKAGES = ("mypy", "typing_extensions", "jinja2", "numpy", "pillow", "pyt
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fix", action="store_true", help="format and mend what can be, and leave mypy out")
+    parser.add_argument("--fix", action="store_true", help="format and fix what can be, and leave mypy out")
     fix = parser.parse_args().fix
     ruff, buildifier = store.package("ruff") / "bin/ruff", store.package("buildifier") / "bin/buildifier"
     commands: list[list[str | Path]] = [

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,12 @@ class ToolError(Exception):
 
 
 def manifest() -> dict[str, Any]:
-    statements = ast.parse((THIRD_PARTY / "packages.bzl").read_text()).body
+    return literals(THIRD_PARTY / "packages.bzl")
+
+
+def literals(file: Path) -> dict[str, Any]:
+    """The variables of a .bzl file that holds only literals."""
+    statements = ast.parse(file.read_text()).body
     return {ast.unparse(s.targets[0]): ast.literal_eval(s.value) for s in statements if isinstance(s, ast.Assign)}
 
 
@@ -48,9 +54,8 @@ def package(name: str) -> Path:
         install, entry = _install_bootstrap, {}
     else:
         install, entry = next((f, tables[kind][name]) for kind, f in installers.items() if name in tables[kind])
-    recipe = {
-        key: entry[key] for key in ("aliases", "drop", "edits", "packages", "programs", "relocatable") if key in entry
-    }
+    keys = ("aliases", "drop", "edits", "packages", "programs", "relocatable", "strip")
+    recipe = {key: entry[key] for key in keys if key in entry}
     if install is not _install_debian:
         recipe["locked"] = lock[name]
     digest = hashlib.sha256(json.dumps([RECIPE, recipe], sort_keys=True).encode()).hexdigest()
@@ -66,6 +71,8 @@ def package(name: str) -> Path:
             shutil.rmtree(folder, ignore_errors=True)  # What an interrupted run left.
             folder.mkdir()
             install(folder, entry | recipe)
+            for file in [file for pattern in entry.get("strip", []) for file in folder.glob(pattern)]:
+                strip(file)
             complete.touch()
     return folder
 
@@ -202,6 +209,32 @@ def _trim(folder: Path, patterns: list[str]) -> None:
     for path in list(folder.rglob("*")):
         if path.is_symlink() and not (path.exists() and path.resolve().is_relative_to(folder.resolve())):
             path.unlink()
+
+
+def strip(file: Path) -> None:
+    """Cuts the symbol table and debug information off a 64-bit ELF file, as the host may have no `strip`.
+
+    They lie after all that is loaded. The other sections keep their places, so a linker still takes the file.
+    """
+    with file.open("r+b") as elf:
+        header = elf.read(64)
+        segments_at, sections_at, segment_count, section_count, names_index = struct.unpack("<32x2Q8xH2x2H", header)
+        elf.seek(segments_at)
+        end = max(at + size for at, size in struct.iter_unpack("<8xQ16xQ16x", elf.read(56 * segment_count)))
+        elf.seek(sections_at)
+        sections = [elf.read(64) for _ in range(section_count)]
+        names_at, names_size = struct.unpack_from("<2Q", sections[names_index], 24)
+        elf.seek(names_at)
+        names = elf.read(names_size)
+        names += bytes(-(end + names_size) % 8)
+        loaded = 2  # SHF_ALLOC
+        kept = [section if section[8] & loaded else bytes(64) for section in sections]
+        kept[names_index] = sections[names_index][:24] + struct.pack("<Q", end) + sections[names_index][32:]
+        elf.seek(end)
+        elf.write(names + b"".join(kept))
+        elf.truncate()
+        elf.seek(40)
+        elf.write(struct.pack("<Q", end + len(names)))
 
 
 def _precompile(python: Path, folder: Path) -> None:

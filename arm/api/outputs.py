@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from arm.base.errors import InputError
+from arm.base.installed import needing
 from arm.engines.host import encode_inputs, graph_executor
 from arm.ir import builtin
 from arm.report.facts import Report
@@ -31,7 +32,8 @@ def render(result: Result, path: Path, suffix: str | None = None) -> bytes | str
 
             return write_header(result.pte, path.stem)
         case ".bin":
-            from arm.api.etrecord import write_etrecord
+            with needing("An ETRecord", "executorch==1.5.1"):
+                from arm.api.etrecord import write_etrecord  # optional
 
             return write_etrecord(result.exported, result.compiled.program)
         case ".json" | ".html":

@@ -6,7 +6,21 @@ Bazel puts the root of each package on the import path, so those come first and 
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from arm.base.errors import InputError
+
+
+@contextmanager
+def needing(purpose: str, requirement: str) -> Iterator[None]:
+    """Goes around the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        fix = f"With pip, install {requirement}. With Bazel, use the full compiler, //arm:aot_compiler."
+        raise InputError(f"{purpose} needs a package that does not load ({error}). {fix}") from error
 
 
 def find_program(name: str) -> str | None:

@@ -102,6 +102,7 @@ def arm_model(
         precision = None,
         sram_limit = None,
         flags = [],
+        optional_packages = True,
         size = "medium",
         **kwargs):
     """Compiles a model to NAME.pte, NAME.h, NAME.json and NAME.html. C++ rules can depend on it, for the header.
@@ -122,15 +123,17 @@ def arm_model(
       precision: As --precision.
       sram_limit: As --sram_limit.
       flags: More flags for the compiler, which may use $(location LABEL) too.
+      optional_packages: False compiles with //arm:aot_compiler_core.
       size: The memory to reserve: "medium" is 1.5 GB and "large" 8 GB.
       **kwargs: Attributes that all rules have.
     """
     hidden = {"tags": ["manual"] + kwargs.get("tags", []), "testonly": kwargs.get("testonly")}
     private = hidden | {"visibility": ["//visibility:private"]}
-    compiler = Label("//arm:aot_compiler")
+    compiler = Label("//arm:aot_compiler" if optional_packages else "//arm:aot_compiler_core")
     if deps:
         compiler, main = name + ".compiler", Label("//arm:aot_compiler.py")
-        libraries = [Label("//arm:aot_compiler_lib"), Label("//third_party:model_converter")]
+        optional = [Label("//arm:optional_packages"), Label("//third_party:model_converter")]
+        libraries = [Label("//arm:aot_compiler_lib")] + (optional if optional_packages else [])
         py_binary(name = compiler, srcs = [main], main = main, deps = deps + libraries, **private)
     values = {"io": io, "precision": precision, "sram_limit": sram_limit, "target": target}
     switches = [flag for flag, on in (("--quantize", quantize), ("--delegate", delegate)) if on]

@@ -144,12 +144,12 @@ def _built_in(name: str) -> tuple[torch.nn.Module, Any]:
     if name in MODELS:
         return MODELS[name]()
     try:  # ExecuTorch's larger examples need packages and downloads of their own.
-        examples = importlib.import_module("executorch.examples.models").MODEL_NAME_TO_MODEL
+        examples = importlib.import_module("executorch.examples.models").MODEL_NAME_TO_MODEL  # optional
         if name in examples:
-            factory = importlib.import_module("executorch.examples.models.model_factory").EagerModelFactory
-            return factory.create_model(*examples[name])[:2]
+            factory = importlib.import_module("executorch.examples.models.model_factory")  # optional
+            return factory.EagerModelFactory.create_model(*examples[name])[:2]
     except Exception as error:
-        if not getattr(error, "name", "").startswith("executorch.examples"):
+        if getattr(error, "name", "") not in ("executorch", "executorch.examples", "executorch.examples.models"):
             cause = first_line(error)
             raise InputError(f"{name}: ExecuTorch's example did not load ({cause}). Install what it needs.") from error
     raise InputError(f"{name}: no such model. Give a .py, .pt2 or .pt file, or one of {', '.join(MODELS)}.")

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from arm.base.errors import InputError, Unsupported
+from arm.base.installed import needing
 from arm.base.options import Options
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.program import Delegate
@@ -38,10 +39,8 @@ def with_distinct_outputs(graph: Graph) -> Graph:
 
 def compile_tosa(graph: Graph, tosa: bytes, options: Options) -> Delegate:
     """The payload is the .vgf file."""
-    try:
+    with needing("The target vgf", "arm-aot[vgf]"):
         import model_converter  # optional
-    except ImportError:
-        raise InputError("The target vgf needs Arm's model converter. Install arm-aot[vgf].") from None
 
     converter = Path(model_converter.__file__).parent / "binaries/bin/model-converter"
     flags = [word for flag in options.extra_flags for word in flag.split()]
