@@ -36,4 +36,9 @@ PUBLIC_PATHS = ["arm", "arm/ethosu", "arm/quantizer", "arm/runtime", "arm/tosa",
 DEVELOPMENT = ["arm/bazel", "arm/testing", "arm/tests", "tests", "toolchains", "tools"]
 
 # The Python targets that other modules can see. Those in PUBLIC_PATHS are public too.
-PUBLIC_TARGETS = ["//arm/engines:embed", "//arm/simulator:simulator"]
+PUBLIC_TARGETS = [
+    "//arm/engines:embed",
+    "//arm/simulator:simulator",
+    "//tools:cortex_m_benchmark",
+    "//tools:simulator_sweep",
+]

@@ -2,11 +2,14 @@
 
 import ast
 import json
+import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
+from arm.base.installed import find_program
 from arm.base.target import TARGETS
 from arm.engines.firmware import CORES
 from tools import store
@@ -29,8 +32,8 @@ def test_the_lock_is_current_and_has_hashes_and_no_url():
 
 def test_pip_installs_the_versions_that_bazel_tests():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for requirement in project["dependencies"] + project["optional-dependencies"]["vgf"]:
-        assert WHEELS[wheel_name(requirement)].startswith(requirement.removesuffix("*"))
+    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["vgf"]):
+        assert WHEELS[wheel_name(requirement.name)].partition("==")[2] in requirement.specifier
 
 
 def test_bazel_and_arm_run_compile_each_core_alike():
@@ -54,3 +57,15 @@ def test_an_interrupted_install_is_done_again_and_a_finished_one_is_kept(tmp_pat
         store.package("numpy")
     assert store.package("numpy") == store.package("numpy")
     assert attempts == [[], []] and (store.package("numpy") / "attempt2").exists()
+
+
+def test_a_stripped_library_is_smaller_and_still_links_and_runs(tmp_path):
+    (tmp_path / "library.cc").write_text("int answer() { static int calls = 41; return ++calls; }")
+    (tmp_path / "main.cc").write_text("int answer(); int main() { return answer(); }")
+    library, compiler = tmp_path / "library.so", find_program("g++")
+    subprocess.run([compiler, "-g", "-shared", "-fPIC", "library.cc", "-o", library], cwd=tmp_path, check=True)
+    assert b"calls" in (before := library.read_bytes())
+    store.strip(library)
+    assert b"calls" not in library.read_bytes() and library.stat().st_size < len(before)
+    subprocess.run([compiler, "main.cc", library, "-o", "main"], cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "main").returncode == 42

@@ -15,7 +15,7 @@ ArmModelInfo = provider("A compiled model, and how to compile it again.", fields
     "size",
 ])
 
-_ENDINGS = ("pte", "h", "json", "html")
+_ENDINGS = [".pte", ".h", ".json", ".html"]
 
 def _medium(_os, _inputs):
     return {"cpu": 1, "memory": 1500}
@@ -27,10 +27,11 @@ _RESOURCES = {"large": _large, "medium": _medium}
 
 def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
     """Registers the action that compiles `model`, an ArmModelInfo, to `outputs`, which are told apart by ending."""
-    flags = {"h": "--header=", "html": "--report=", "json": "--report=", "pte": "--output="}
+    flags = {"bpte": "--output=", "h": "--header=", "html": "--report=", "json": "--report=", "pte": "--output="}
+    named = [flags[file.extension] + file.path for file in outputs if file.extension in flags]
     ctx.actions.run(
         executable = model.compiler,
-        arguments = model.arguments + arguments + [flags[file.extension] + file.path for file in outputs],
+        arguments = model.arguments + arguments + named,
         inputs = depset(inputs, transitive = [model.inputs]),
         outputs = outputs,
         # Sums in another order would calibrate to other scales.
@@ -42,7 +43,7 @@ def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
 
 def _compile_impl(ctx):
     attr = ctx.attr
-    outputs = [ctx.actions.declare_file("%s/%s.%s" % (ctx.label.name, attr.stem, ending)) for ending in _ENDINGS]
+    outputs = [ctx.actions.declare_file("%s/%s%s" % (ctx.label.name, attr.stem, ending)) for ending in attr.endings]
     arguments = ["--model_name=" + ctx.file.model.path + (":" + attr.variable if attr.variable else "")]
     arguments += ["--model_input=" + file.path for file in ctx.files.model_input]
     arguments += ["--calibration_data=" + file.path for file in ctx.files.calibration]
@@ -55,12 +56,17 @@ def _compile_impl(ctx):
     }
     info = ArmModelInfo(pte = outputs[0], report = outputs[2], **model)
     run_compiler(ctx, info, outputs)
+    if attr.bundle:  # The compiler writes either a .pte or a .bpte.
+        outputs.append(ctx.actions.declare_file("%s/bundle/%s.bpte" % (ctx.label.name, attr.stem)))
+        run_compiler(ctx, info, outputs[-1:], ["--bundleio"])
     return [DefaultInfo(files = depset(outputs)), info]
 
 _compile = rule(_compile_impl, attrs = {
+    "bundle": attr.bool(),
     "calibration": attr.label_list(allow_files = True),
     "compiler": attr.label(executable = True, cfg = "exec"),
     "data": attr.label_list(allow_files = True),
+    "endings": attr.string_list(),
     "env": attr.string_dict(),
     "flags": attr.string_list(),
     "model": attr.label(allow_single_file = True, mandatory = True),
@@ -122,7 +128,8 @@ def arm_model(
       io: As --io.
       precision: As --precision.
       sram_limit: As --sram_limit.
-      flags: More flags for the compiler, which may use $(location LABEL) too.
+      flags: More flags for the compiler, which may use $(location LABEL) too. --etrecord adds the output
+        NAME_etrecord.bin, and --bundleio adds NAME.bpte.
       optional_packages: False compiles with //arm:aot_compiler_core.
       size: The memory to reserve: "medium" is 1.5 GB and "large" 8 GB.
       **kwargs: Attributes that all rules have.
@@ -137,13 +144,17 @@ def arm_model(
         py_binary(name = compiler, srcs = [main], main = main, deps = deps + libraries, **private)
     values = {"io": io, "precision": precision, "sram_limit": sram_limit, "target": target}
     switches = [flag for flag, on in (("--quantize", quantize), ("--delegate", delegate)) if on]
+    switches += [flag for flag in flags if flag != "--bundleio"]
+    endings, bundle = _ENDINGS + (["_etrecord.bin"] if "--etrecord" in flags else []), "--bundleio" in flags
     _compile(
         name = name + ".compiled",
+        bundle = bundle,
         calibration = calibration,
         compiler = compiler,
         data = data,
+        endings = endings,
         env = env,
-        flags = ["--%s=%s" % pair for pair in values.items() if pair[1] != None] + switches + flags,
+        flags = ["--%s=%s" % pair for pair in values.items() if pair[1] != None] + switches,
         model = model,
         model_input = model_input,
         model_size = size,
@@ -151,7 +162,8 @@ def arm_model(
         variable = variable,
         **private
     )
-    _model(name = name, compiled = name + ".compiled", outs = [name + "." + ending for ending in _ENDINGS], **kwargs)
+    outs = [name + ending for ending in endings + ([".bpte"] if bundle else [])]
+    _model(name = name, compiled = name + ".compiled", outs = outs, **kwargs)
 
     # For arm_firmware, which must know the core before it can look at the model.
     core = Label("//toolchains/cortex_m:" + (target if target in CORES else "cortex-m55"))

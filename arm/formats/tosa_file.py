@@ -10,7 +10,6 @@ import torch
 import tosa_serializer as ts
 
 from arm.base.errors import InputError
-from arm.base.installed import needing
 from arm.ir.graph import INT4, INT48, Graph, Node, Value
 from arm.ir.operators import OPERATORS, TYPE_NAMES, UNSIGNED, unsigned_ends
 
@@ -75,8 +74,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """In the type that Arm's tools expect: integers are signed, and bfloat16 is that of ml_dtypes."""
     tensor = tensor.detach().contiguous()
     if tensor.dtype == torch.bfloat16:
-        with needing("bfloat16", "ml-dtypes"):
-            import ml_dtypes  # optional
+        import ml_dtypes
 
         return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return tensor.view(UNSIGNED.get(tensor.dtype, tensor.dtype)).numpy()

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from arm.base.errors import InputError
-from arm.base.installed import needing
 from arm.frontend.arrays import describe, first_line
 from arm.frontend.image_format import ImageFormat
 from arm.frontend.limits import MAX_DATA_BYTES, check_file
@@ -30,8 +29,7 @@ def read_image(path: Path, example: torch.Tensor, form: ImageFormat) -> torch.Te
 
 
 def _pixels(path: Path, size: tuple[int, int], channels: int, resize: str) -> np.ndarray:
-    with needing(f"{path}: an image", "pillow"):
-        from PIL import Image, ImageOps  # optional
+    from PIL import Image, ImageOps
 
     check_file(path, MAX_DATA_BYTES)
     try:

@@ -101,6 +101,43 @@ def test_a_package_is_swapped_by_one_label(local):
     assert "//layers:layers" in swapped and "vela//:vela " not in swapped
 
 
+@pytest.fixture
+def released(local):
+    """The package //released, which depends on every label that the manual of version 0.1.0 names."""
+    shutil.copytree(local.checkout / "tests/integration/testdata", local.folder / "released")
+    (local.folder / "released/BUILD.released").rename(local.folder / "released/BUILD.bazel")
+    yield local
+    shutil.rmtree(local.folder / "released")
+
+
+def test_the_released_labels_are_visible(released):
+    released.bazel("build", "--nobuild", "//released:labels")
+    flags = ["--platforms=//released:platform", "--@npu//arm/runtime:board=@npu//arm/runtime:mps3_an547"]
+    flags += ["--@npu//arm/runtime:ethos_u_driver=@npu//arm/runtime:simulated_ethos_u_driver"]
+    released.bazel("build", "--nobuild", "//released:board_parts", *flags)
+    assert "is not visible" in released.bazel("build", "--nobuild", "//released:private", status=1)
+
+
+def test_the_released_commands_for_developers_exist(local):
+    tests = "tests:models_test tests:pretrained_test tests:random_graphs_test tests:simulator_test tests/integration"
+    tests += " tools:cortex_m_zoo_test tools:deps_test tools:simulator_sweep_test arm/bazel:runfiles_test"
+    local.bazel("query", " + ".join(f"@npu//{name}" for name in [*tests.split(), "tests/models:compiled_zoo"]))
+
+
+def test_each_label_alone_gives_its_imports(released):
+    assert "8 tests pass" in released.bazel("test", "//released:all", "--build_tests_only", "--test_output=errors")
+
+
+def test_a_model_with_and_without_the_optional_packages(released):
+    released.bazel("build", "//released:full", "//released:vgf", "//released:core", "//released:core_with_deps")
+    outputs = released.folder / "bazel-bin/released"
+    assert (outputs / "full_etrecord.bin").stat().st_size and (outputs / "full.bpte").read_bytes()[4:8] == b"BP08"
+    assert b"VgfBackend" in (outputs / "vgf.pte").read_bytes()
+    assert len({(outputs / f"{name}.pte").read_bytes() for name in ("full", "core", "core_with_deps")}) == 1
+    used = released.bazel("cquery", "deps(//released:core + //released:core_with_deps)", "--output=label")
+    assert "//:torch " in used and "//:torchao " not in used and "//:executorch " not in used
+
+
 def test_remote_execution_and_cache(local, buildbox, tmp_path):
     local.build_models()
     with consumer_in(tmp_path / "first", "arm-aot") as first:
