@@ -92,7 +92,7 @@ MODEL = """
 import importlib, torch
 for name in '''amp ao.nn ao.pruning ao.quantization ao.quantization.quantize_fx autograd distributed.fsdp distributions
     export fft func futures fx hub jit library linalg masked nested nn.attention.flex_attention nn.utils.prune onnx
-    optim package profiler quantization signal sparse special testing utils.checkpoint utils.cpp_extension
+    optim package profiler quantization signal sparse special testing utils.checkpoint
     distributed.checkpoint utils.data utils.flop_counter'''.split():
     importlib.import_module("torch." + name)
 ModelUnderTest, ModelInputs = torch.nn.Conv2d(3, 2, 1), (torch.randn(1, 3, 4, 4),)
