@@ -84,7 +84,7 @@ def run(*command: str | Path, **options: Any) -> str:
         raise ToolError(f"{command[0]} is needed and is not installed") from None
     if done.returncode:
         raise ToolError(f"{' '.join(map(str, command[:4]))} ... failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return str(done.stdout)
 
 
 def pip(*arguments: str | Path, fallback_index: str | None = None) -> str:

@@ -1,3 +1,3 @@
 import torch
 
-ModelUnderTest, ModelInputs = torch.nn.ReLU(), (torch.linspace(-1, 1, 16),)
+ModelUnderTest, ModelInputs = torch.nn.Linear(16, 4), (torch.linspace(-1, 1, 16),)
