@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from arm.api.session import Session
 from arm.base.errors import InputError
 from arm.base.files import write_files
+from arm.base.installed import needing
 from arm.base.options import DEFAULT_MIN_SQNR_DB, Options
 from arm.compiler.pipeline import Compiled
 from arm.compiler.quantization.calibrate import first_samples
@@ -97,7 +98,8 @@ class Result:
             case ".h":
                 return write_header(self.pte, path.stem)
             case ".bin":
-                from arm.api.etrecord import write_etrecord
+                with needing("An ETRecord", "executorch==1.5.1"):
+                    from arm.api.etrecord import write_etrecord  # optional
 
                 return write_etrecord(self.exported, self.compiled.program)
             case ".json" | ".html":

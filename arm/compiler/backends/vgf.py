@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from arm.base.errors import InputError, Unsupported
+from arm.base.installed import needing
 from arm.compiler.backends.backend import Backend
 from arm.formats.tosa_file import serialize
 from arm.ir.builder import Builder
@@ -44,10 +45,8 @@ class VgfBackend(Backend):
 
 
 def _convert(tosa: bytes, flags: list[str]) -> bytes:
-    try:
+    with needing("The target vgf", "arm-aot[vgf]"):
         import model_converter  # optional
-    except ImportError:
-        raise InputError("The target vgf needs Arm's model converter. Install arm-aot[vgf].") from None
 
     converter = Path(model_converter.__file__).parent / "binaries/bin/model-converter"
     with tempfile.TemporaryDirectory() as folder:
