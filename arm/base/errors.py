@@ -35,6 +35,8 @@ def blaming(stage: str) -> Iterator[None]:
     """Turns any unforeseen exception into an InternalError that names the stage."""
     try:
         yield
+    except InternalError as error:
+        raise InternalError(f"in {stage}, {error}") from error.__cause__
     except (ArmError, Unsupported):
         raise
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 
 import torch
 
@@ -143,7 +144,7 @@ def _lower_method(method: Method, b: Lowering, on_cpu: Mapping[int, str], narrow
     if refused:
         raise Refused(refused)
     outputs = []
-    for value, order in zip(method.outputs, method.output_dim_orders, strict=True):
+    for value, order in zip_longest(method.outputs, method.output_dim_orders):
         b.origin = value.node.origin if value.node else Origin()
         outputs.append(sides.for_cpu(value, order))
     outputs += [sides.for_delegate(y) if name in narrowed else sides.for_cpu(y) for name, y in method.stores.items()]

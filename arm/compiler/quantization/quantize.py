@@ -25,6 +25,7 @@ from arm.ir.operators import COMPARISONS, CONVOLUTIONS, SHARE_SCALE
 from arm.ir.passes import PassRunner
 from arm.ir.program import Program
 from arm.ir.sqnr import EXACT_DB, Sqnr, sqnr_db
+from arm.ir.verifier import verify
 
 Progress = Callable[..., None]  # Is told of each long stage: its name and, if it counts, how much of what is done.
 
@@ -143,6 +144,7 @@ class _Search:
         held = {name: formats[values[0]] for name, values in self.states.items()}
         plan = Plan(formats, precise, self.keeps_scales, self.options.io, held)
         program, fixed = lower_to_integers(self.program, plan, self.options.target)
+        verify(program)  # Before a trial runs it.
         old = {value: source for source, value in self.new.items()}
         return Quantized(self.source, program, {old.get(value, value): x for value, x in fixed.items()})
 
