@@ -18,7 +18,6 @@ from arm.api.result import CHECKED_SAMPLES, Result
 from arm.base.errors import CheckError, InputError
 from arm.base.options import CpuFallback, Io, Options, Precision
 from arm.compiler.pipeline import Compiled, compile_program
-from arm.compiler.quantization.quantize import Progress
 from arm.engines import simulator
 from arm.formats.pte_writer import write_pte
 from arm.frontend.image_format import ImageFormat
@@ -30,6 +29,7 @@ from arm.frontend.signature import Sample, check_finite
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import interleaved
+from arm.ir.passes import Progress, silent
 from arm.report.facts import program_facts
 from arm.report.layers import layer_facts
 
@@ -105,14 +105,12 @@ def _on_one_thread() -> Iterator[None]:
 
 
 @_on_one_thread()
-def build(source: Source, request: Request, progress: Progress = lambda *_: None) -> Result:
+def build(source: Source, request: Request, progress: Progress = silent) -> Result:
     """A result that misses a limit is returned, with its `failure`, so that its report can be read."""
     options, signatures, notes = request.options, source.signatures, list[str]()
     progress("reading the data")
-    given, test = (
-        _load(source, request, "calibration_data", MAX_CALIBRATION_SAMPLES),
-        _load(source, request, "test_data"),
-    )
+    given = _load(source, request, "calibration_data", MAX_CALIBRATION_SAMPLES)
+    test = _load(source, request, "test_data")
     samples = {name: given.get(name) or Samples.of(signature.examples) for name, signature in signatures.items()}
     progress("exporting")
     if stand_ins := source.stand_in_samples():
@@ -129,19 +127,12 @@ def build(source: Source, request: Request, progress: Progress = lambda *_: None
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
     pte = write_pte(compiled.program, options).data
     report = program_facts(compiled.program, pte)
-    report.update(
-        {
-            "model": source.name,
-            "target": options.target.name,
-            "precision": _precision(compiled, options),
-            "delegated_ops": sum(
-                origin.index >= 0 and each.backend != "cpu" for origin, each in compiled.layers.items()
-            ),
-            "delegate_checks": [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()],
-            "calibration_samples": sum(map(len, given.values())) if options.quantize and not stand_ins else None,
-            "layers": layer_facts(compiled.program, compiled.layers),
-        }
-    )
+    report["model"], report["target"] = source.name, options.target.name
+    report["precision"] = _precision(compiled, options)
+    report["layers"] = layer_facts(compiled.program, compiled.layers)
+    report["delegated_ops"] = sum(op.index >= 0 and each.backend != "cpu" for op, each in compiled.layers.items())
+    report["delegate_checks"] = [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()]
+    report["calibration_samples"] = sum(map(len, given.values())) if options.quantize and not stand_ins else None
     notes += (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
     report["warnings"] = list(dict.fromkeys(notes))
     result = Result(pte, report, source, options, compiled, samples | test)
@@ -151,10 +142,8 @@ def build(source: Source, request: Request, progress: Progress = lambda *_: None
 
 
 def _load(source: Source, request: Request, what: str, limit: int | None = None) -> dict[str, Samples]:
-    given = by_method(getattr(request, what), source.signatures, what)
-    return {
-        name: load_samples(data, source.signatures[name], request.images, what, limit) for name, data in given.items()
-    }
+    given = by_method(getattr(request, what), source.signatures, what).items()
+    return {name: load_samples(data, source.signatures[name], request.images, what, limit) for name, data in given}
 
 
 def _precision(compiled: Compiled, options: Options) -> str:
@@ -169,9 +158,8 @@ def _precision(compiled: Compiled, options: Options) -> str:
 
 def _verify(result: Result, tested: Collection[str], data: str, progress: Progress) -> None:
     executor = simulator.checking_executor(result.job.program)
-    counts = {
-        name: len(each) if name in tested else min(len(each), CHECKED_SAMPLES) for name, each in result.samples.items()
-    }
+    counts = {name: len(each) for name, each in result.samples.items()}
+    counts = {name: count if name in tested else min(count, CHECKED_SAMPLES) for name, count in counts.items()}
     labelled = {name: each.labelled() for name, each in result.samples.items()}
 
     def calls() -> Iterator[tuple[str, Sample, list[Tensor]]]:
@@ -182,9 +170,7 @@ def _verify(result: Result, tested: Collection[str], data: str, progress: Progre
 
     result.shortfall = result.compare(data, calls())
     reasons = map(simulator.refusal, result.job.program.delegates())
-    result.report["delegate_checks"] = [
-        {"ran": "graph" if each else "command stream", "reason": each} for each in reasons
-    ]
+    result.report["delegate_checks"] = [{"ran": "graph" if why else "command stream", "reason": why} for why in reasons]
     if result.shortfall:
         result.report["warnings"].append(result.shortfall)
         result.failure = None if result.options.min_sqnr is None else result.shortfall

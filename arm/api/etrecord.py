@@ -10,7 +10,7 @@ from torch.fx import Node as FxNode
 
 from arm.formats.pte_writer import instruction_nodes
 from arm.frontend.trace import origin_of
-from arm.ir.graph import Node, Origin
+from arm.ir.graph import Origin
 from arm.ir.program import Program
 
 
@@ -31,7 +31,8 @@ def write_etrecord(exported: ExportedProgram, program: Program) -> bytes:
     on_cpu = {fx_node for fx_nodes in found.values() for fx_node in fx_nodes}
     delegates = {step: node for step, node in steps.items() if node.op == "delegate"}
     for step, node in delegates.items():
-        found[step] = [each for place in _places(node) for each in at_place[place] if each not in on_cpu]
+        places = {_place(inner.origin) for inner in node.attrs.delegate.graph.nodes}
+        found[step] = [each for place in places for each in at_place[place] if each not in on_cpu]
 
     handles = {step: sorted({each.meta["debug_handle"] for each in fx_nodes}) for step, fx_nodes in found.items()}
     names = {step: {"name": node.attrs.delegate.backend, "delegate_map": {}} for step, node in delegates.items()}
@@ -47,10 +48,6 @@ def write_etrecord(exported: ExportedProgram, program: Program) -> bytes:
 
 def _place(origin: Origin) -> tuple[str, str]:
     return origin.source, origin.module
-
-
-def _places(node: Node) -> set[tuple[str, str]]:
-    return {_place(inner.origin) for inner in node.attrs.delegate.graph.nodes}
 
 
 def _name(target: object) -> str:

@@ -67,7 +67,7 @@ def with_float_edges(program: Program, target: Target) -> Program:
     method, b = program.default, Builder(target, simplify=False)
     floats = {x: replace(x, dtype=torch.float32, quant=None) for x in method.inputs if x.quant}
     new = {x: b.quantize(floats[x], x.dtype, x.quant) for x in floats if x.quant}
-    graph = rebuild(method.graph, b, lambda *_: None, new)
+    graph = rebuild(method.graph, b, None, new)
     outputs = [b.dequantize(y) if y.quant and at < len(method.outputs) else y for at, y in enumerate(graph.outputs)]
     return program.mapped(lambda old: b.graph([floats.get(x, x) for x in old.inputs], outputs))
 

@@ -1,5 +1,6 @@
 """Replaces each partition by a call of the delegate that a backend makes of it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
@@ -27,15 +28,13 @@ def _culprits(part: Graph, backend: Backend, reason: str) -> dict[Origin, str]:
 
 def delegate(program: Program, places: Mapping[Node, Backend], runner: PassRunner, room: int | None) -> Program:
     """Each delegate trades cycles for RAM until its scratch fits in `room`, or is as small as it gets."""
-    numbers, made = count(), dict[Backend, list[Delegate]]()
+    numbers, made = count(), defaultdict[Backend, list[Delegate]](list)
 
     def call_of(part: Graph, backend: Backend) -> Node:
         own = replace(runner, prefix=f"delegate_{next(numbers)}_")
         try:
             with blaming(f"the {backend.target.backend} backend"):
-                made.setdefault(backend, []).append(
-                    backend.compile(own.run("legalize", backend.legalize, part), own, room)
-                )
+                made[backend].append(backend.compile(own.run("legalize", backend.legalize, part), own, room))
         except Unsupported as error:
             raise Refused(_culprits(part, backend, str(error))) from None
         outputs = tuple(map(replace, part.outputs))

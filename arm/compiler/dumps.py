@@ -8,23 +8,21 @@ from contextlib import contextmanager
 from arm.base.files import write_files
 from arm.base.options import Options
 from arm.formats.tosa_file import serialize_with_nodes
-from arm.ir.passes import PassRunner
+from arm.ir.passes import PassRunner, Progress, silent
 from arm.ir.program import Delegate
 
 _OURS = re.compile(r"[0-9]{2,}_\w+\.ir|delegate_[0-9]+(\.tosa|_debug\.json|_debug\.xml)")
 
 
 @contextmanager
-def dumping(options: Options) -> Iterator[tuple[PassRunner, list[Delegate]]]:
+def dumping(options: Options, progress: Progress = silent) -> Iterator[tuple[PassRunner, list[Delegate]]]:
     """Gives the runner, and a list for the final delegates. A compile that fails leaves its passes so far."""
-    runner, delegates = PassRunner(prints=options.intermediates is not None), list[Delegate]()
+    runner, delegates = PassRunner(progress, prints=options.intermediates is not None), list[Delegate]()
     try:
         yield runner, delegates
     finally:
         if folder := options.intermediates:
-            files: dict[str, bytes | str] = {
-                f"{at:02}_{name}.ir": text for at, (name, text) in enumerate(runner.dumps, 1)
-            }
+            files = dict[str, bytes | str]((f"{at:02}_{name}.ir", ir) for at, (name, ir) in enumerate(runner.dumps, 1))
             for number, delegate in enumerate(delegates):
                 files |= {f"delegate_{number}{end}": data for end, data in _files_of(delegate, options)}
             write_files({folder / name: data for name, data in files.items()})
@@ -40,7 +38,5 @@ def _files_of(delegate: Delegate, options: Options) -> Iterator[tuple[str, bytes
     if delegate.debug_database:
         yield "_debug.xml", delegate.debug_database
     if options.debug_mode == "json":
-        operators = [
-            {"operator": at, "tosa": n.op.upper(), "origin": vars(n.origin)} for at, n in enumerate(nodes) if n
-        ]
-        yield "_debug.json", json.dumps({"version": 1, "operators": operators}, indent=1)
+        listed = [{"operator": at, "tosa": n.op.upper(), "origin": vars(n.origin)} for at, n in enumerate(nodes) if n]
+        yield "_debug.json", json.dumps({"version": 1, "operators": listed}, indent=1)

@@ -17,8 +17,7 @@ from arm.compiler.lowering.cpu_kernels import has_kernel, split_cpu_calls
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place
-from arm.compiler.quantization.calibrate import Samples
-from arm.compiler.quantization.quantize import Progress, Quantized, quantize
+from arm.compiler.quantization.quantize import Quantized, quantize
 from arm.compiler.quantization.undelegated import quantize_cpu_layers
 from arm.compiler.ram import over_limit, room_for_scratch
 from arm.compiler.registry import backend_for
@@ -26,7 +25,8 @@ from arm.formats.needs import needs
 from arm.formats.pte_writer import write_pte
 from arm.frontend.source import Source
 from arm.ir.graph import Graph, Node, Origin
-from arm.ir.passes import PassRunner, Refused
+from arm.ir.interpreter import Calls
+from arm.ir.passes import PassRunner, Progress, Refused, silent
 from arm.ir.program import NOT_DELEGATED, Placement, Program
 
 _MAX_FLOAT_STEPS = 3
@@ -53,32 +53,27 @@ class _Attempt:
 
 
 @torch.no_grad()
-def compile_program(
-    source: Source, options: Options, samples: Samples, progress: Progress = lambda *_: None
-) -> Compiled:
+def compile_program(source: Source, options: Options, samples: Calls, progress: Progress = silent) -> Compiled:
     """`samples` is read several times."""
     progress("tracing")
     warnings: list[str] = []
     keep = keeps(options.quantize) if options.delegate else has_kernel
-    with dumping(options) as (runner, delegates):
+    with dumping(options, progress) as (runner, delegates):
         traced = runner.run("import", source.trace, keep, warnings.append)
-        attempt, program = _Pipeline(traced, options, samples, runner, progress).run()
+        attempt, program = _Pipeline(traced, options, samples, runner).run()
         if options.cpu_fallback == "error":
             _refuse_cpu_operators(program.union())
         delegates += program.delegates()
-    layers = describe_layers(traced, attempt.program, attempt.places)
-    return Compiled(
-        program, layers, attempt.quantized, warnings + (attempt.quantized.warnings if attempt.quantized else [])
-    )
+    warnings += attempt.quantized.warnings if attempt.quantized else []
+    return Compiled(program, describe_layers(traced, attempt.program, attempt.places), attempt.quantized, warnings)
 
 
 @dataclass
 class _Pipeline:
     traced: Program
     options: Options
-    samples: Samples
+    samples: Calls
     runner: PassRunner
-    progress: Progress
 
     def run(self) -> tuple[_Attempt, Program]:
         """The one loop: whatever a stage refuses goes to the CPU, and the rest is lowered again around it."""
@@ -113,7 +108,7 @@ class _Pipeline:
         passes = backends[0].passes(options.quantize, partial(_cycles, backends[0]))
         program, quantized = self.runner.run_all(passes, program, target, options.quantize), None
         if options.quantize:
-            quantized = quantize(program, self.samples, options, self.runner, self.progress)
+            quantized = quantize(program, self.samples, options, self.runner)
             program = quantized.program
         if options.quantize and not options.delegate:
             program = run("quantize_cpu_layers", quantize_cpu_layers, program, self.samples, target)
@@ -122,7 +117,7 @@ class _Pipeline:
         return _Attempt(program, place(program.union(), backends), on_cpu, quantized, list(self.runner.dumps))
 
     def delegated(self, attempt: _Attempt, room: int | None = None) -> Program:
-        self.progress("compiling for the target")
+        self.runner.progress("compiling for the target")
         run, limit = self.runner.run, self.options.sram_limit
         program = run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
         program = run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=self.options.target))
@@ -135,9 +130,7 @@ class _Pipeline:
 
 
 def _not_yet_on_cpu(reasons: Mapping[Origin, str], on_cpu: Mapping[int, str]) -> dict[int, str]:
-    return {
-        origin.index: reason for origin, reason in reasons.items() if origin.index >= 0 and origin.index not in on_cpu
-    }
+    return {each.index: reason for each, reason in reasons.items() if each.index >= 0 and each.index not in on_cpu}
 
 
 def _never_delegated(traced: Graph, options: Options) -> dict[int, str]:

@@ -7,7 +7,7 @@ import torch
 
 from arm.base.errors import Unsupported, blaming
 from arm.compiler.backends.backend import Backend
-from arm.ir.builder import Builder, scalar_of
+from arm.ir.builder import Builder, producer, scalar_of
 from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
 from arm.ir.operators import CONVOLUTIONS, ON_CPU
 from arm.ir.passes import Refused, rebuild
@@ -22,11 +22,10 @@ _ONLY_MOVE = frozenset(
 
 def refusal(node: Node, backend: Backend) -> str | None:
     """An operator is supported if it can be rewritten for the target, so the trial is the rewrite itself."""
+    inputs = [value for value in dict.fromkeys(node.inputs) if value.data is None]
     try:
         with blaming("the pass legalize"):
-            backend.legalize(
-                Graph([v for v in dict.fromkeys(node.inputs) if v.data is None], [node], list(node.outputs))
-            )
+            backend.legalize(Graph(inputs, [node], list(node.outputs)))
     except Unsupported as error:
         return str(error)
     return None
@@ -39,8 +38,8 @@ def lookups_on_cpu(graph: Graph, backend: Backend) -> Graph:
         if node.op != "gather" or (table := inputs[0].data) is None or len(table) > 1:
             return None
         indices = inputs[1]
-        while indices.node and (indices.node.op == "reshape" or _is_edge_cast(indices.node)):
-            indices = indices.node.inputs[0]
+        while (maker := producer(indices, "reshape", "call")) and (maker.op == "reshape" or maker.origin.index < 0):
+            indices = maker.inputs[0]  # Such a call is the cast at a delegate's edge.
         # The NPU does a small lookup as a product, unless the CPU has the indices in hand anyway.
         if indices.dtype != torch.int64 and not refusal(node, backend):
             return None
@@ -49,10 +48,6 @@ def lookups_on_cpu(graph: Graph, backend: Backend) -> Graph:
         return b.append(Node("reshape", (rows,), (replace(node.output),), origin=node.origin))
 
     return rebuild(graph, Builder(backend.target, simplify=False), rewrite)
-
-
-def _is_edge_cast(node: Node) -> bool:
-    return node.op == "call" and node.origin.index < 0
 
 
 def place(graph: Graph, backends: Sequence[Backend]) -> dict[Node, Backend]:
@@ -78,13 +73,10 @@ def _precision(nodes: Sequence[Node]) -> tuple[str, bool]:
     dtypes = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs)}
     if any(dtype.is_floating_point for dtype in dtypes):
         return "float", False
-    for x, weight, _ in (
-        node.inputs for node in nodes if node.op in CONVOLUTIONS and scalar_of(node.inputs[1]) is None
-    ):
+    for x, weight, _ in (n.inputs for n in nodes if n.op in CONVOLUTIONS and scalar_of(n.inputs[1]) is None):
         return "a16w8" if x.dtype == torch.int16 else "a8w4" if weight.dtype == INT4 else "int8", True
-    return dtype_name(
-        next((each for each in (torch.int16, torch.int8) if each in dtypes), nodes[-1].outputs[0].dtype)
-    ), False
+    narrow = (each for each in (torch.int16, torch.int8) if each in dtypes)
+    return dtype_name(next(narrow, nodes[-1].outputs[0].dtype)), False
 
 
 def describe_layers(traced: Program, program: Program, places: Mapping[Node, Backend]) -> dict[Origin, Placement]:
@@ -113,10 +105,8 @@ def idle_calls(traced: Graph, on_cpu: Mapping[int, str]) -> dict[int, str]:
     while idle:
         group, neighbours = [idle.pop()], set[Node]()
         for node in group:
-            adjacent = [v.node for v in node.inputs if v.node] + [
-                user for v in node.outputs for user in users.get(v, ())
-            ]
-            for other in adjacent:
+            readers = [user for value in node.outputs for user in users.get(value, ())]
+            for other in (*(value.node for value in node.inputs if value.node), *readers):
                 if other in idle:
                     idle.remove(other)
                     group.append(other)

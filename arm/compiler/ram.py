@@ -2,7 +2,7 @@
 
 from arm.compiler.backends.ethos_u.tiling import live_at_peak
 from arm.formats.needs import ARENA_ALIGNMENT, Needs
-from arm.ir.graph import Value, dtype_name
+from arm.ir.graph import Origin, Value, dtype_name
 from arm.ir.program import Program
 
 _TENSORS_NAMED = 5
@@ -14,10 +14,8 @@ def room_for_scratch(needed: Needs, limit: int) -> int:
 
 
 def _described(value: Value, size: int) -> str:
-    origin = value.node and value.node.origin
-    maker = (
-        " ".join(filter(None, (origin.module, origin.op, origin.source and f"at {origin.source}"))) if origin else ""
-    )
+    origin = value.node.origin if value.node else Origin()
+    maker = " ".join(filter(None, (origin.module, origin.op, origin.source and f"at {origin.source}")))
     shape = "x".join(map(str, value.shape))
     return f"  {size:>11,} bytes  {shape} {dtype_name(value.dtype)}  {maker or 'an input'}"
 

@@ -145,9 +145,7 @@ class Builder:
         return self.append(Node("dequantize", (x,), (output,), Limits(), self.origin))
 
     def constant(self, data: ValueLike | Sequence[Any], dtype: torch.dtype | None = None) -> Value:
-        if isinstance(data, Value):
-            return data
-        return Value.constant(torch.as_tensor(data, dtype=dtype))
+        return data if isinstance(data, Value) else Value.constant(torch.as_tensor(data, dtype=dtype))
 
     # Moving data.
 

@@ -119,7 +119,7 @@ class Attributes:
         return " ".join(f"{name}={text(item)}" for name, item, default in given if text(item) != text(default))
 
 
-A = TypeVar("A", bound=Attributes, default=Any)
+A = TypeVar("A", bound=Attributes, default=Any, covariant=True)
 
 
 @dataclass(eq=False)
@@ -145,12 +145,8 @@ class Node(Generic[A]):
 
     def over(self, *inputs: Value, shape: Shape | None = None, dtype: torch.dtype | None = None, **attrs: Any) -> Node:
         """The same operator over other inputs, with results of its own, and with some attributes changed."""
-        outputs = (
-            Value(v.shape if shape is None else shape, dtype or v.dtype, v.quant, None, v.dim_order)
-            for v in self.outputs
-        )
-        changed = replace(self.attrs, **attrs) if attrs else self.attrs
-        return Node(self.op, inputs, tuple(outputs), changed, self.origin, self.wide, self.logits, self.reason)
+        outputs = (replace(v, shape=v.shape if shape is None else shape, dtype=dtype or v.dtype) for v in self.outputs)
+        return replace(self, inputs=inputs, outputs=tuple(outputs), attrs=replace(self.attrs, **attrs))
 
 
 @dataclass(eq=False)

@@ -1,9 +1,9 @@
 """Runs a graph or a program of any stage: to fold constants, to calibrate, to check a result and to test passes."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,7 +20,13 @@ from arm.ir.shapes import UNSIGNED
 
 MAX_LOOP_STEPS = 20_000
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
+
+
+class Rereadable(Sized, Iterable[T], Protocol[T]): ...
+
+
+Calls = Mapping[str, Rereadable[Sequence[Tensor]]]  # The inputs of some calls of each method.
 Visitor = Callable[[Value, Tensor], Tensor]
 Evaluator = Callable[[Node, Sequence[Tensor]], Sequence[Tensor]]
 RunDelegate = Callable[[Delegate, list[Tensor], Sequence[Value]], Sequence[Tensor]]
@@ -29,19 +35,13 @@ RunDelegate = Callable[[Delegate, list[Tensor], Sequence[Value]], Sequence[Tenso
 def evaluate(node: Node, operands: Sequence[Tensor], run_delegate: RunDelegate | None = None) -> Sequence[Tensor]:
     """A delegate runs by its TOSA graph, unless `run_delegate` takes its raw memory and gives that of its results."""
     if node.op == "delegate":
-        delegate = node.attrs.delegate
-        on_memory = (
-            (lambda xs: run_delegate(delegate, xs, node.outputs)) if run_delegate else partial(run_tosa, delegate.graph)
-        )
-        return run_on_memory(on_memory, operands, delegate.graph, node.inputs, node.outputs)
+        graph, call = node.attrs.delegate.graph, run_delegate and partial(run_delegate, node.attrs.delegate)
+        on_memory = (lambda xs: call(xs, node.outputs)) if call else partial(run_tosa, graph)
+        return run_on_memory(on_memory, operands, graph, node.inputs, node.outputs)
     if node.op == "cond_if":
         return _branch(node, operands, partial(evaluate, run_delegate=run_delegate))
     if node.op in CONVOLUTIONS and operands[0].is_floating_point() and not operands[1].is_floating_point():
-        operands = [
-            operands[0],
-            decoded(operands[1], node.inputs[1]),
-            operands[2],
-        ]  # Only the weights are quantized yet.
+        operands = [operands[0], decoded(operands[1], node.inputs[1]), operands[2]]  # Only weights are quantized yet.
     result = _KERNELS[node.op](node, *operands)
     return (result,) if isinstance(result, Tensor) else tuple(result)
 
@@ -99,7 +99,7 @@ class Executor:
         return results[: len(called.outputs)]
 
 
-def interleaved(samples: Mapping[str, Collection[T]]) -> Iterator[tuple[str, T]]:
+def interleaved(samples: Mapping[str, Rereadable[T]]) -> Iterator[tuple[str, T]]:
     """The calls of all methods in one order, in which each method's are evenly spread."""
 
     def timed(method: str) -> Iterator[tuple[float, str, T]]:

@@ -1,4 +1,4 @@
-"""Where a fill of -inf or -1e9 only has to lose against every real score."""
+"""Where a fill of -inf or -1e9 only has to lose against every score."""
 
 from arm.ir.graph import Graph, Value
 from arm.ir.operators import MOVEMENT

@@ -55,9 +55,8 @@ def quantized(x: Tensor, quant: Quant, dtype: torch.dtype) -> Tensor:
 
 
 def dequantized(x: Tensor, quant: Quant) -> Tensor:
-    return (x.float() - quant.zero_point) * (
-        quant.of_elements(x.shape) if quant.axes else quant.scale * quant.scales[0]
-    )
+    scale = quant.of_elements(x.shape) if quant.axes else quant.scale * quant.scales[0]
+    return (x.float() - quant.zero_point) * scale
 
 
 def encoded(x: Tensor, value: Value) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import TypeVar
 
 from arm.base.errors import Unsupported, blaming
@@ -13,7 +14,12 @@ from arm.ir.verifier import verify
 
 Pass = Callable[[Graph, Builder], Graph]
 Rewrite = Callable[..., Value | list[Value] | None]
+Progress = Callable[..., None]  # Is told of each long stage: its name and, if it counts, how much of what is done.
 IR = TypeVar("IR", Graph, Program)
+
+
+def silent(*_: object) -> None:
+    """The Progress that tells nobody."""
 
 
 class Refused(Unsupported):
@@ -26,6 +32,7 @@ class Refused(Unsupported):
 
 @dataclass
 class PassRunner:
+    progress: Progress = silent
     prints: bool = False
     dumps: list[tuple[str, str]] = field(default_factory=list)  # If it prints: each pass's name and the IR after it.
     prefix: str = ""
@@ -52,23 +59,34 @@ class PassRunner:
         return program
 
 
-def rebuild(graph: Graph, b: Builder, rewrite: Rewrite, new: dict[Value, Value] | None = None) -> Graph:
+def rebuild(graph: Graph, b: Builder, rewrite: Rewrite | None, new: dict[Value, Value] | None = None) -> Graph:
     """The loop that most passes are. `rewrite(b, node, *inputs)` gets the inputs as the new graph has them, and
     gives its results, or None to keep the node. `new` is filled with the new value for each old one as the pass goes.
     """
     new = {} if new is None else new
-    new |= {
-        value: replace(value) for value in graph.inputs if value.node and value not in new
-    }  # Those of a part of a larger graph.
+    new |= {x: replace(x) for x in graph.inputs if x.node and x not in new}  # A part of a larger graph has such.
     for node in graph.nodes:
         b.origin = node.origin
         inputs = [new.get(value, value) for value in node.inputs]
-        result = rewrite(b, node, *inputs)
+        result = rewrite(b, node, *inputs) if rewrite else None
         results = [result] if isinstance(result, Value) else result or b.copy(node, inputs)
         for old, value in zip(node.outputs, results):
             assert value.shape == old.shape, f"{node.op} changed from {old.shape} to {value.shape}"
             new[old] = value
     return b.graph(*([new.get(value, value) for value in side] for side in (graph.inputs, graph.outputs)))
+
+
+def rewrites(*ops: str) -> Callable[[Rewrite], Pass]:
+    """Makes a pass of a rewrite that needs to see only one node of these operators at a time."""
+
+    def as_pass(rewrite: Rewrite) -> Pass:
+        @wraps(rewrite)
+        def run(graph: Graph, b: Builder) -> Graph:
+            return rebuild(graph, b, lambda b, node, *inputs: rewrite(b, node, *inputs) if node.op in ops else None)
+
+        return run
+
+    return as_pass
 
 
 def sole_readers(graph: Graph) -> dict[Value, Node]:

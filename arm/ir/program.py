@@ -128,7 +128,5 @@ class Program:
 
     def __str__(self) -> str:
         states = [f"state {name}: {Value.constant(state.initial, state.quant)}" for name, state in self.states.items()]
-        methods = [
-            f"method {name}{f' with {list(m.states)}' * bool(m.states)} = {m.graph}" for name, m in self.methods.items()
-        ]
-        return "\n".join(states + methods)
+        heads = (f"method {name}" + f" with {list(m.states)}" * bool(m.states) for name, m in self.methods.items())
+        return "\n".join(states + [f"{head} = {method.graph}" for head, method in zip(heads, self.methods.values())])

@@ -100,10 +100,7 @@ def matmul(node: Node, a: Shape, b: Shape) -> Shape:
 
 def fft(node: Node, x: Shape, *imaginary: Shape) -> Shape:
     _ranks(3, x)
-    limit(
-        all(size.bit_count() == 1 and size <= TOSA_MAX_WINDOW for size in x[1:]),
-        f"needs powers of two to {TOSA_MAX_WINDOW}",
-    )
+    limit(all(n.bit_count() == 1 and n <= TOSA_MAX_WINDOW for n in x[1:]), f"needs powers of two to {TOSA_MAX_WINDOW}")
     need(all(shape == x for shape in imaginary), "needs real and imaginary parts of one shape")
     return x if imaginary else (*x[:2], x[2] // 2 + 1)
 
@@ -175,8 +172,8 @@ def resize(node: Node[attrs.Resize], x: Shape) -> Shape:
         need(travel % down == 0, "needs a whole number of steps")
         sizes.append(travel // down + 1)
     limit(max(*x[1:3], *sizes) < 16384, "takes sides below 16384")
-    widens = node.attrs.mode == "bilinear" and not node.output.dtype.is_floating_point
-    need(widens == (node.output.dtype != node.inputs[0].dtype), "widens integers if and only if it is bilinear")
+    accumulates = node.attrs.mode == "bilinear" and not node.output.dtype.is_floating_point
+    need(accumulates == (node.output.dtype != node.inputs[0].dtype), "changes type only for bilinear integers")
     return (x[0], *sizes, x[3])
 
 

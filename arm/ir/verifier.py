@@ -90,7 +90,5 @@ def _check_control_flow(node: Node) -> None:
         (condition,), operands, bodies = node.attrs.cond_graph.outputs, list(node.inputs), [node.attrs.body_graph]
         need(_types(operands) == _types(node.outputs), "must give the types that it takes")
     need(condition.dtype == torch.bool and condition.numel == 1, "needs one bool as its condition")
-    need(
-        all(_types(graph.inputs) == _types(operands) for graph in node.attrs.graphs()), "has a graph with other inputs"
-    )
+    need(all(_types(each.inputs) == _types(operands) for each in node.attrs.graphs()), "has a graph with other inputs")
     need(all(_types(graph.outputs) == _types(node.outputs) for graph in bodies), "has a graph with other outputs")

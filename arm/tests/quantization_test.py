@@ -154,8 +154,8 @@ def quantized_layer(weight, mean=0.0, bits=8, **options):
     """The weights and the bias that the pass gives a linear layer whose inputs lie around `mean`."""
     b, x = Builder(TARGETS["TOSA-1.0+INT"]), Value((1, 1, 4, 64), torch.float32)
     graph = b.graph([x], [b.linear(x, weight)])
-    seen = calibrate(Program.of(graph), {"forward": [(torch.full(x.shape, mean),)]}, set(), lambda done: None)
-    (node,) = quantize_weights(graph, Builder(b.target, simplify=False), seen, lambda _: bits, {}, **options).nodes
+    seen = calibrate(Program.of(graph), {"forward": [(torch.full(x.shape, mean),)]}, set(), print)
+    (node,) = quantize_weights(graph, b.target, seen, lambda _: bits, {}, **options).nodes
     return dequantized(node.inputs[1].data, node.inputs[1].quant).view(8, 64), node.inputs[2].data
 
 

@@ -22,7 +22,7 @@ def _with_distinct_outputs(graph: Graph, b: Builder) -> Graph:
     for node in graph.nodes:
         if node.op in _FOLDABLE and node.inputs[0].numel == node.output.numel:
             roots[node.output] = roots.get(node.inputs[0], node.inputs[0])
-    copy, seen = rebuild(graph, b, lambda *_: None), set()
+    copy, seen = rebuild(graph, b, None), set()
     for at, value in enumerate(graph.outputs):
         if (root := roots.get(value, value)) in seen:
             twice = b.tile(b.emit("reshape", copy.outputs[at], shape=(value.numel,)), (2,))
@@ -39,9 +39,8 @@ class VgfBackend(Backend):
         flags = [word for flag in self.options.extra_flags for word in flag.split()]
         specs = {"tosa_spec": b"TOSA-1.0+INT+FP+int16+int4", "output_format": b"vgf"}
         specs |= {"compile_flags": " ".join(flags).encode()} if flags else {}
-        return Delegate(
-            "VgfBackend", graph, _convert(serialize(graph, self.options.debug_mode == "tosa"), flags), specs
-        )
+        tosa = serialize(graph, self.options.debug_mode == "tosa")
+        return Delegate("VgfBackend", graph, _convert(tosa, flags), specs)
 
 
 def _convert(tosa: bytes, flags: list[str]) -> bytes:

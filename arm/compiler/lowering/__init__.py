@@ -1,4 +1,4 @@
-"""One rule for each PyTorch operator: what it is in real-valued TOSA. Importing this package registers them all."""
+"""One rule for each PyTorch operator: what it is in float TOSA. Importing this package registers them all."""
 
 from arm.compiler.lowering import (  # noqa: F401
     arithmetic,

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from arm.compiler.lowering.rules import Lowering, Number, aten, expansion, rule
+from arm.compiler.lowering.rules import Lowering, aten, expansion, rule
+from arm.ir.builder import Number
 from arm.ir.graph import Value
 
 Term = Value | Number
@@ -52,9 +53,7 @@ def neg(b: Lowering, x: Value) -> Value:
 
 
 def divide(b: Lowering, x: Value, y: Value) -> Value:
-    if y.data is not None:
-        return b.mul(x, b.elementwise("reciprocal", y))
-    with b.wide():  # The reciprocal of a small divisor needs the finer steps.
+    with b.wide(y.data is None):  # The reciprocal of a small divisor needs the finer scale.
         return b.mul(x, b.elementwise("reciprocal", y))
 
 

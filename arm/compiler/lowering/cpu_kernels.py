@@ -63,9 +63,7 @@ def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
     b = Lowering(TARGETS["TOSA-1.0+FP+bf16"], quantized=False)
     b.wanted = wanted
     types = [b.inner_dtype(value.dtype) for value in node.inputs]
-    inputs = [
-        Value(v.shape, dtype, data=None if v.data is None else v.data.to(dtype)) for v, dtype in zip(node.inputs, types)
-    ]
+    inputs = [Value(v.shape, to) if v.data is None else b.convert(v, to) for v, to in zip(node.inputs, types)]
     graph = b.graph(inputs, lower_call(b, node, inputs)[:wanted])
     results = run(graph, [x.to(dtype) for x, dtype in zip(operands, types)])
     return [y.to(value.dtype) for y, value in zip(results, node.outputs)]
@@ -92,8 +90,6 @@ def split_cpu_calls(graph: Graph, target: Target) -> Graph:
         parts = _parts(node, max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1))
         for part in parts.nodes:
             part.reason = node.reason
-        return rebuild(
-            parts, b, lambda *_: None, dict(zip(parts.inputs, (x for x in inputs if x.data is None)))
-        ).outputs
+        return rebuild(parts, b, None, dict(zip(parts.inputs, (x for x in inputs if x.data is None)))).outputs
 
     return rebuild(graph, Builder(target, simplify=False), rewrite)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from arm.base.errors import Unsupported
 from arm.compiler.lowering.arithmetic import Term, promoted, truncated
-from arm.compiler.lowering.rules import Lowering, Number, aten, expansion, rule
+from arm.compiler.lowering.rules import Lowering, aten, expansion, rule
+from arm.ir.builder import Number
 from arm.ir.graph import Value
 
 _MAX_WHOLE_POWER = 64

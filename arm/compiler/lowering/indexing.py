@@ -36,11 +36,10 @@ def take(b: Builder, x: Value, axis: int, indices: Tensor) -> Value:
     size = x.shape[axis]
     indices = indices.long() % size
     runs = _runs(indices.tolist())
-    if len(runs) <= _MAX_SLICES or x.data is not None:
-        return b.concat([b.slice(x, axis, run.start, run.stop, run.step) for run in runs], axis)
-    if b.target.has_gather:
+    is_scattered = len(runs) > _MAX_SLICES and x.data is None
+    if is_scattered and b.target.has_gather:
         return _take_varying(b, x, axis, b.constant(indices.int()))
-    if x.dtype.is_floating_point and size * len(indices) <= _MAX_ONE_HOT:
+    if is_scattered and x.dtype.is_floating_point and size * len(indices) <= _MAX_ONE_HOT:
         one_hot = torch.nn.functional.one_hot(indices, size).float()
         return b.move_axis(b.linear(b.move_axis(x, axis, -1), one_hot), -1, axis)
     return b.concat([b.slice(x, axis, run.start, run.stop, run.step) for run in runs], axis)

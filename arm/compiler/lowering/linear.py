@@ -1,12 +1,15 @@
 """Matrix products. One with a constant side is a 1x1 convolution, which has a scale for each channel."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from arm.compiler.lowering.arithmetic import promoted
 from arm.compiler.lowering.normalization import unnormalized
-from arm.compiler.lowering.rules import Lowering, Number, aten, expansion, rule
-from arm.ir.builder import Builder
+from arm.compiler.lowering.rules import Lowering, aten, expansion, rule
+from arm.ir.builder import Builder, Number
 from arm.ir.graph import Value
 
 
@@ -57,6 +60,7 @@ def addmm(b: Lowering, bias: Value, x: Value, y: Value, beta: Number, alpha: Num
 
 
 expansion(aten.addbmm.default)(lambda bias, x, y, beta=1, alpha=1: beta * bias + alpha * (x @ y).sum(0))
+expansion(aten._cdist_forward.default)(lambda x, y, p, *_: vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1))
 
 
 @expansion(aten.bilinear.default)
@@ -64,12 +68,7 @@ def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return torch.nn.functional.linear((x[..., :, None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
 
 
-@expansion(aten._cdist_forward.default)
-def _cdist(x: Tensor, y: Tensor, p: float, *_: object) -> Tensor:
-    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1)
-
-
 @expansion(aten._pdist_forward.default)
-def _pdist(x: Tensor, p: float = 2) -> Tensor:
+def _pdist(x: Tensor, p: float = 2) -> Any:
     first, second = torch.triu_indices(len(x), len(x), 1)
-    return torch.linalg.vector_norm(x[first] - x[second], p, -1)
+    return vector_norm(x[first] - x[second], p, -1)

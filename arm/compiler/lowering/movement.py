@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from arm.compiler.lowering.indexing import take
-from arm.compiler.lowering.rules import Lowering, Number, aten, rule
+from arm.compiler.lowering.rules import Lowering, aten, rule
+from arm.ir.builder import Number
 from arm.ir.graph import Value
 
 

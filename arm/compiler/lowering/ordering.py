@@ -28,10 +28,9 @@ def first_of(b: Lowering, flags: Value, axis: int, places: Tensor | None = None)
         places = torch.arange(flags.shape[axis]).view(-1, *(1,) * (flags.rank - 1 - axis % flags.rank))
     end = int(places.max()) + 1
     countdown = b.mul(b.convert(flags, torch.int32), end - places)
-    narrow = (
-        b.emit("cast", countdown, dtype=torch.int16, fits=True) if end < 1 << 15 else countdown
-    )  # An NPU pools no int32.
-    return b.sub(end, b.cast(_extreme(b, narrow, axis, True), torch.int32))
+    if end < 1 << 15:  # An NPU pools no int32.
+        countdown = b.emit("cast", countdown, dtype=torch.int16, fits=True)
+    return b.sub(end, b.cast(_extreme(b, countdown, axis, True), torch.int32))
 
 
 def _place_of_extreme(b: Lowering, x: Value, axis: int, largest: bool) -> Value:
@@ -105,11 +104,7 @@ def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[
     return tuple((part if keepdim and x.dim() else part.squeeze(dim)).clone() for part in kth)
 
 
-@expansion(aten.median.dim)
-def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    return _kthvalue(x, ((x.shape or [1])[dim] + 1) // 2, dim, keepdim)
-
-
+expansion(aten.median.dim)(lambda x, dim, keepdim=False: _kthvalue(x, ((x.shape or [1])[dim] + 1) // 2, dim, keepdim))
 expansion(aten.median.default)(lambda x: x.flatten().median(0)[0])
 
 
@@ -120,7 +115,7 @@ def _bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right:
 
 
 @expansion(aten.searchsorted.Tensor)
-def _searchsorted(line: Tensor, x: Tensor, *, out_int32: bool = False, right: bool = False, **options: Any) -> Tensor:
+def _searchsorted(line: Tensor, x: Tensor, *, out_int32: bool = False, right: bool = False, **options: Any) -> Any:
     """A count does not depend on the order, so a `sorter` changes nothing."""
     boundaries = line[..., None, :] if line.dim() > 1 else line
     return _bucketize(x, boundaries, out_int32=out_int32, right=right or options.get("side") == "right")

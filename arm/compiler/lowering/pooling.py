@@ -16,7 +16,7 @@ from arm.compiler.lowering.indexing import take
 from arm.compiler.lowering.ordering import first_of
 from arm.compiler.lowering.resampling import resample
 from arm.compiler.lowering.rules import Lowering, aten, rule
-from arm.compiler.lowering.windows import Sizes, Window, grouped_conv2d
+from arm.compiler.lowering.windows import Sizes, Slide, grouped_conv2d
 from arm.ir.graph import Value
 
 Plane = Callable[[Value, slice], Value]
@@ -57,7 +57,7 @@ def _blocks(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> 
 
 
 def _max_of_plane(b: Lowering, x: Value, kernel: Sizes, stride: Sizes, pad: Sizes) -> Value:
-    counts = [Window(stride, pad, (1, 1)).positions(x, axis, kernel[axis - 1]) for axis in (1, 2)]
+    counts = [Slide(stride, pad, (1, 1)).positions(x, axis, kernel[axis - 1]) for axis in (1, 2)]
     divisors = ([t for t in range(1, min(s, b.target.max_stride) + 1) if s % t == 0] for s in stride)
     steps = [s if n == 1 else max(allowed) for s, n, allowed in zip(stride, counts, divisors)]
     x = b.pool("max_pool2d", x, kernel, steps, pad)
@@ -128,7 +128,7 @@ def _avg_pool(rank: int) -> Callable[..., Value]:
             """As a convolution: unlike TOSA's pooling, it can choose its output's scale, and it pads with zeros."""
             size, steps, edges = _part(axes, kernel, stride, pad)
             weight = b.constant(torch.full((v.shape[3], *size, 1), 1 / math.prod(size)), v.dtype)
-            return grouped_conv2d(b, v, weight, torch.zeros(v.shape[3]), v.shape[3], Window(steps, edges, (1, 1)))
+            return grouped_conv2d(b, v, weight, torch.zeros(v.shape[3]), v.shape[3], Slide(steps, edges, (1, 1)))
 
         y = over_planes(b, x, rank, average)
         ones, pool = torch.ones(1, 1, *x.shape[-rank:]), getattr(F, f"avg_pool{rank}d")

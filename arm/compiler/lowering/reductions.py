@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from arm.compiler.lowering.arithmetic import promoted
-from arm.compiler.lowering.rules import Lowering, Number, aten, rule
+from arm.compiler.lowering.rules import Lowering, aten, rule
+from arm.ir.builder import Number
 from arm.ir.graph import Value
 
 Dims = int | Sequence[int] | None

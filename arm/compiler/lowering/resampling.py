@@ -66,23 +66,17 @@ def _target_resizes(b: Builder, mappings: Sequence[Mapping], mode: str) -> bool:
 
 def _resize(b: Builder, x: Value, matrices: Sequence[Tensor], mode: str) -> Value:
     """NHWC."""
-    if (
-        x.shape[0] > 1
-        and b.target.resizes == "nearest_by_2_4_8"
-        and mode == "nearest"
-        and len(matrices[0]) % x.shape[1] == 0
-    ):
+    repeats_rows = mode == "nearest" and len(matrices[0]) % x.shape[1] == 0
+    if x.shape[0] > 1 and b.target.resizes == "nearest_by_2_4_8" and repeats_rows:
         stacked = torch.block_diag(*[matrices[0]] * x.shape[0])  # This NPU resizes no batch.
         y = _resize(b, b.reshape(x, (1, -1, *x.shape[2:])), [stacked, matrices[1]], mode)
         return b.reshape(y, (x.shape[0], -1, *y.shape[2:]))
     rows, columns = (_as_tosa_resize(b, matrix, mode) for matrix in matrices)
-    sizes = [len(matrix) for matrix in matrices]
+    shape = (x.shape[0], *map(len, matrices), x.shape[3])
     if rows and columns and x.dtype.is_floating_point and min(x.shape[1:3]) > 1:
         if _target_resizes(b, (rows, columns), mode):
-            return b.emit(
-                "resize", x, shape=(x.shape[0], *sizes, x.shape[3]), **_resize_attributes(rows, columns, mode)
-            )
-        factor = sizes[0] // x.shape[1]
+            return b.emit("resize", x, shape=shape, **_resize_attributes(rows, columns, mode))
+        factor = shape[1] // x.shape[1]
         if mode == "bilinear" and rows[:3] == columns[:3] == (2 * factor, 2, 1 - factor):
             return _smoothed_repeat(b, x, factor)
     return resample(b, resample(b, x, 1, matrices[0]), 2, matrices[1])
@@ -124,7 +118,7 @@ def _upsample(op: Any, rank: int, mode: str) -> Callable[..., Value]:
             impulses = torch.eye(size).view(size, 1, *with_axis(ones, axis, size))
             twos = (2,) * rank  # PyTorch's antialiasing goes wrong on an image that is one pixel wide.
             impulses = impulses.expand(size, 1, *with_axis(twos, axis, size)).contiguous()
-            responses = op(impulses, with_axis(twos, axis, sizes[axis]), *options[:-rank], *scales)
+            responses: Tensor = op(impulses, with_axis(twos, axis, sizes[axis]), *options[:-rank], *scales)
             return responses.movedim(2 + axis, -1).reshape(size, -1, sizes[axis])[:, 0].T
 
         factor, aligns_corners = sizes[0] / x.shape[2], mode != "nearest" and options[0]
@@ -140,15 +134,8 @@ def _upsample(op: Any, rank: int, mode: str) -> Callable[..., Value]:
     return lower
 
 
-for _name, _rank, _mode in (
-    *(
-        (f"{kind}{rank}d", rank, "nearest")
-        for kind in ("upsample_nearest", "_upsample_nearest_exact")
-        for rank in (1, 2, 3)
-    ),
-    *((name, 2, "bilinear") for name in ("upsample_bilinear2d", "upsample_bicubic2d")),
-    *((name, 2, "bilinear") for name in ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")),
-    ("upsample_linear1d", 1, "bilinear"),
-    ("upsample_trilinear3d", 3, "bilinear"),
-):
-    rule(getattr(aten, _name).default)(_upsample(getattr(aten, _name).default, _rank, _mode))
+_NEAREST = [f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
+_SMOOTH = ["upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"]
+for _name in (*_NEAREST, *_SMOOTH, "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
+    _op, _rank = getattr(aten, _name).default, int(_name.removesuffix("_aa")[-2])
+    rule(_op)(_upsample(_op, _rank, "nearest" if _name in _NEAREST else "bilinear"))

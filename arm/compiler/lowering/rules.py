@@ -4,7 +4,6 @@ An operator has a `rule`, which builds TOSA, or an `expansion`, which writes it 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +13,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from arm.base.errors import Unsupported
 from arm.frontend.trace_decompositions import expansion
 from arm.ir.attributes import Call
-from arm.ir.builder import Builder
+from arm.ir.builder import Builder, Number
 from arm.ir.graph import Node, Value
 from arm.ir.interpreter import evaluate
 
@@ -22,7 +21,6 @@ __all__ = ["RULES", "TOO_WIDE", "Lowering", "Number", "aten", "data_of", "expans
 
 aten = torch.ops.aten
 Function = TypeVar("Function", bound=Callable[..., Any])
-Number = bool | int | float
 TOO_WIDE = "it works with a constant that does not fit in 32 bits"
 _HALF_FLOATS = (torch.float16, torch.bfloat16)
 
@@ -74,13 +72,8 @@ class Lowering(Builder):
         return self.cast(x, dtype)
 
 
-@dataclass(frozen=True)
-class Rule:
-    lower: Callable[..., Any]
-    floats_only: bool  # A quantized graph uses a table in its place.
-
-
-RULES: dict[OpOverload, Rule] = {}
+RULES: dict[OpOverload, Callable[..., Any]] = {}
+_FLOATS_ONLY: set[OpOverload] = set()  # A quantized graph uses a table in their rules' place.
 
 
 def rule(*ops: OpOverload | OpOverloadPacket, table: bool = False) -> Callable[[Function], Function]:
@@ -94,7 +87,8 @@ def rule(*ops: OpOverload | OpOverloadPacket, table: bool = False) -> Callable[[
     def register(lower: Function) -> Function:
         for op in ops:
             for overload in [op] if isinstance(op, OpOverload) else _tensor_overloads(op):
-                RULES[overload] = Rule(lower, table)
+                RULES[overload] = lower
+                _FLOATS_ONLY.update([overload] * table)
         return lower
 
     return register
@@ -102,11 +96,8 @@ def rule(*ops: OpOverload | OpOverloadPacket, table: bool = False) -> Callable[[
 
 def _tensor_overloads(packet: OpOverloadPacket) -> list[OpOverload]:
     overloads = (getattr(packet, name) for name in packet.overloads())
-    return [
-        op
-        for op in overloads
-        if not op._schema.is_mutable and op._schema.returns and str(op._schema.returns[0].type) == "Tensor"
-    ]
+    pure = (op for op in overloads if not op._schema.is_mutable and op._schema.returns)
+    return [op for op in pure if str(op._schema.returns[0].type) == "Tensor"]
 
 
 def keeps(quantized: bool) -> Callable[[OpOverload, tuple[Any, ...]], bool]:
@@ -131,7 +122,7 @@ def lower_call(b: Lowering, node: Node[Call], inputs: Sequence[Value]) -> list[V
     """The first results of a call, over `inputs` of the delegate's own types."""
     op, found = node.attrs.target, RULES.get(node.attrs.target)
     b.results = node.outputs
-    if b.quantized and (found is None or found.floats_only) and _is_function(node):
+    if b.quantized and (found is None or op in _FLOATS_ONLY) and _is_function(node):
         return [b.function(inputs[0], lambda x: evaluate(node, [x])[0].float())]
     if found is None:
         raise Unsupported("there is no rule for this operator")
@@ -141,7 +132,7 @@ def lower_call(b: Lowering, node: Node[Call], inputs: Sequence[Value]) -> list[V
         b.results = [Value(y.shape, torch.float32) if y.dtype in _HALF_FLOATS else y for y in node.outputs]
     args, kwargs = node.attrs.bind(inputs)
     rest = (kwargs.get(formal.name, formal.default_value) for formal in op._schema.arguments[len(args) :])
-    made = found.lower(b, *args, *rest)
+    made = found(b, *args, *rest)
     return [
         b.convert(b.reshape(value, result.shape), b.inner_dtype(result.dtype))
         for value, result in zip(made if isinstance(made, tuple) else (made,), node.outputs)

@@ -14,12 +14,10 @@ _ZEROS, _REFLECTION = 0, 2
 
 def _coordinate(unit: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> Tensor:
     if padding == _REFLECTION:
-        turns = (unit + 1) / 4
-        unit = 1 - 4 * (turns - turns.floor() - 0.5).abs()
-    place, margin = (
-        unit * ((size - align_corners) / 2) + (size - 1) / 2,
-        2 if mode == _BICUBIC else int(padding == _ZEROS),
-    )
+        periods = (unit + 1) / 4
+        unit = 1 - 4 * (periods - periods.floor() - 0.5).abs()
+    place = unit * ((size - align_corners) / 2) + (size - 1) / 2
+    margin = 2 if mode == _BICUBIC else int(padding == _ZEROS)
     return place.clamp(-margin, size - 1 + margin)
 
 

@@ -1,4 +1,4 @@
-"""From a graph of calls to real-valued TOSA, with the calls that stay on the CPU left among it."""
+"""From a graph of calls to float TOSA, with the calls that stay on the CPU left among it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -159,7 +159,5 @@ def lower_to_tosa(program: Program, target: Target, quantized: bool, on_cpu: Map
         if _fits(initial, dtype := Lowering(target, quantized).inner_dtype(initial.dtype)):
             states[name] = State(name, initial.to(dtype))  # Only delegates see it, so the CPU need not convert it.
             narrowed.append(name)
-    methods = {
-        name: _lower_method(m, Lowering(target, quantized), on_cpu, narrowed) for name, m in program.methods.items()
-    }
-    return Program(methods, states)
+    lowered = (_lower_method(each, Lowering(target, quantized), on_cpu, narrowed) for each in program.methods.values())
+    return Program(dict(zip(program.methods, lowered)), states)

@@ -10,7 +10,7 @@ from arm.ir.graph import Graph, Node, Quant, Value
 from arm.ir.interpreter import evaluate
 from arm.ir.masks import before_softmax
 from arm.ir.operators import CONVOLUTIONS
-from arm.ir.passes import rebuild, sole_readers
+from arm.ir.passes import rebuild, rewrites, sole_readers
 
 _MASK = -1e8  # Added to any score, this is as good as put in its place.
 
@@ -48,13 +48,6 @@ def _by_channel(affine: Affine) -> tuple[Tensor, Tensor] | None:
     return vectors[0], vectors[1]
 
 
-def _constant_convolution(value: Value) -> tuple[Node, Value, Tensor] | None:
-    node = producer(value, *CONVOLUTIONS)
-    if node is None or node.inputs[1].data is None or node.inputs[2].data is None:
-        return None
-    return node, node.inputs[1], node.inputs[2].data
-
-
 def _scaled(weight: Value, factors: Tensor) -> Value:
     """Weights that the model has quantized keep their integers."""
     assert weight.data is not None
@@ -75,15 +68,13 @@ def fold_outputs(graph: Graph, b: Builder) -> Graph:
         affine = as_affine(node.op, inputs)
         if affine is None or node.inputs[inputs.index(affine.source)] not in sole:
             return None
-        found, factors = _constant_convolution(affine.source), _by_channel(affine)
-        if found is None or factors is None:
+        conv, factors = producer(affine.source, *CONVOLUTIONS), _by_channel(affine)
+        if conv is None or factors is None or conv.inputs[1].data is None or conv.inputs[2].data is None:
             return None
-        (conv, weight, bias), (scale, offset) = found, factors
+        (x, weight, _), (scale, offset) = conv.inputs, factors
         if bool((scale != 1).any()):
-            weight = _scaled(
-                weight, scale.view(-1, 1, 1, 1) if conv.op == "conv2d" else scale.reshape(weight.shape[2:])
-            )
-        return _like(b, conv, conv.inputs[0], weight, bias * scale + offset)
+            weight = _scaled(weight, scale.reshape((-1, 1, 1, 1) if conv.op == "conv2d" else weight.shape[2:]))
+        return _like(b, conv, x, weight, conv.inputs[2].data * scale + offset)
 
     return rebuild(graph, b, rewrite)
 
@@ -134,28 +125,21 @@ def fold_inputs(graph: Graph, b: Builder) -> Graph:
             factors = _by_channel(affine)
             if factors is None or (any(pad) and bool(factors[1].any())):  # Padding is not offset.
                 break
-            x, weight, bias = (
-                affine.source,
-                _scaled(weight, factors[0]),
-                bias + (factors[1] * weight.data).sum((1, 2, 3)),
-            )
+            bias = bias + (factors[1] * weight.data).sum((1, 2, 3))  # type: ignore[operator]
+            x, weight = affine.source, _scaled(weight, factors[0])
         return None if x is inputs[0] else _like(b, node, x, weight, bias)
 
     return rebuild(graph, b, rewrite)
 
 
-def affine_to_depthwise(graph: Graph, b: Builder) -> Graph:
+@rewrites("mul")
+def affine_to_depthwise(b: Builder, node: Node, *inputs: Value) -> Value | None:
     """What is left of the scales by channel becomes a 1x1 depthwise convolution, which keeps each in full precision."""
-
-    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        affine = as_affine(node.op, inputs)
-        if node.op != "mul" or affine is None or affine.source.rank != 4 or node.wide:
-            return None
-        if scalar_of(b.constant(affine.scale)) is not None or (factors := _by_channel(affine)) is None:
-            return None
-        return b.conv2d(affine.source, factors[0].reshape(1, 1, -1, 1), depthwise=True)
-
-    return rebuild(graph, b, rewrite)
+    affine = as_affine(node.op, inputs)
+    if affine is None or affine.source.rank != 4 or node.wide or scalar_of(b.constant(affine.scale)) is not None:
+        return None
+    factors = _by_channel(affine)
+    return b.conv2d(affine.source, factors[0].reshape(1, 1, -1, 1), depthwise=True) if factors else None
 
 
 def add_masks(graph: Graph, b: Builder) -> Graph:
@@ -167,11 +151,8 @@ def add_masks(graph: Graph, b: Builder) -> Graph:
             return None
         for kept, fill, where in ((inputs[2], inputs[1], inputs[0].data), (inputs[1], inputs[2], ~inputs[0].data)):
             value = scalar_of(fill)
-            if (
-                value is not None
-                and kept.shape == node.output.shape
-                and (value == 0 or (value <= _MASK and node.output in scores))
-            ):
+            is_mask = value is not None and value <= _MASK and node.output in scores
+            if kept.shape == node.output.shape and (value == 0 or is_mask):
                 return b.add(kept, torch.where(where, value, 0.0)) if value else b.mul(kept, ~where)
         return None
 

@@ -33,7 +33,7 @@ class Composition:
 
 
 def _root(node: Node, roots: dict[Value, Value]) -> Value | None:
-    """The one real tensor that the node depends on."""
+    """The one float tensor that the node depends on."""
     if node.op not in ELEMENTWISE or node.op in _NOT_FUSED:
         return None
     if node.output.dtype not in (torch.float32, torch.bool):  # An index and its remainder must agree on a step's side.

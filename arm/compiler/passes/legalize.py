@@ -49,6 +49,7 @@ def legalize(graph: Graph, target: Target, own: Mapping[str, Rewrite]) -> Graph:
         if isinstance(made, list):
             results = (table[node.op](b, node, *made) for table in tables if node.op in table)
             made = next(filter(None, results), None) or b.same(*made)
+        assert isinstance(made, Value)
         new[node.output] = b.reshape(made, shape)
     result = b.graph(inputs, [new.get(value) or _stored(value, target) for value in graph.outputs])
     for node in result.nodes:

@@ -23,11 +23,8 @@ def convolution_behind(value: Value, sole: Collection[Value]) -> list[Node] | No
         if value.node.op == "conv2d":
             return chain[::-1]
         value, *others = value.node.inputs
-        if (
-            chain[-1].op not in ELEMENTWISE
-            or value not in sole
-            or any(other.numel > 1 or other.data is None for other in others)
-        ):
+        is_function = chain[-1].op in ELEMENTWISE and all(x.numel == 1 and x.data is not None for x in others)
+        if not is_function or value not in sole:
             break
     return None
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from arm.compiler.passes.layout import grid
+from arm.ir.attributes import Sum
 from arm.ir.builder import Builder, is_square, with_axis
-from arm.ir.graph import Graph, Node, Value
-from arm.ir.passes import rebuild
+from arm.ir.graph import Node, Value
+from arm.ir.passes import rewrites
 
 _MAX_KERNEL = (64, 1024)  # Height and width.
 _MAX_CHANNELS = 4096  # In one step, so that the accumulator holds 16-bit terms.
@@ -75,16 +76,12 @@ def _as_convolutions(b: Builder, x: Value, axes: Sequence[int], factor: float) -
         return _as_convolutions(b, partial, axes[count:], factor * terms)
 
 
-def lower_sums(graph: Graph, b: Builder) -> Graph:
-    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if node.op != "sum":
-            return None
-        (x,), axes, factor = inputs, node.attrs.axes, node.attrs.factor
-        with b.wide(node.wide):
-            if b.quantized and b.target.int16:
-                return _as_convolutions(b, x, axes, factor)
-            for axis in axes:
-                x = _reduce_sum(b, x, axis, factor if axis == axes[0] else 1.0)
-            return x
-
-    return rebuild(graph, b, rewrite)
+@rewrites("sum")
+def lower_sums(b: Builder, node: Node[Sum], x: Value) -> Value:
+    axes, factor = node.attrs.axes, node.attrs.factor
+    with b.wide(node.wide):
+        if b.quantized and b.target.int16:
+            return _as_convolutions(b, x, axes, factor)
+        for axis in axes:
+            x = _reduce_sum(b, x, axis, factor if axis == axes[0] else 1.0)
+        return x

@@ -23,7 +23,7 @@ def reads_tiles(node: Node, axis: int) -> bool:
     if node.op == "reshape":
         return axis == ROWS and node.inputs[0].rank == 4 and node.inputs[0].shape[:2] == node.output.shape[:2]
     if node.op in ("concat", "reduce_sum", "reduce_max"):
-        return node.attrs.axis != axis
+        return bool(node.attrs.axis != axis)
     return node.op in ELEMENTWISE or node.op == "rescale"
 
 

@@ -1,6 +1,5 @@
-"""Runs the real-valued graph on samples, and observes the values that will need a scale."""
+"""Runs the float program on samples, and observes the values that will need a scale."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 
 import torch
@@ -8,22 +7,19 @@ from torch import Tensor
 
 from arm.compiler.quantization.observer import Observer
 from arm.ir.graph import Value
-from arm.ir.interpreter import Executor, interleaved
+from arm.ir.interpreter import Calls, Executor, interleaved
 from arm.ir.masks import before_softmax
 from arm.ir.memory import encoded
 from arm.ir.operators import CONVOLUTIONS
+from arm.ir.passes import Progress
 from arm.ir.program import Program
 
-Samples = Mapping[str, Collection[Sequence[Tensor]]]  # The inputs of some calls of each method.
 
-
-def first_samples(samples: Samples, count: int) -> Samples:
+def first_samples(samples: Calls, count: int) -> Calls:
     return {method: list(islice(each, count)) for method, each in samples.items()}
 
 
-def calibrate(
-    program: Program, samples: Samples, skipped: set[Value], progress: Callable[[int], None] = lambda _: None
-) -> dict[Value, Observer]:
+def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: Progress) -> dict[Value, Observer]:
     graph, executor = program.union(), Executor(program)
     maskable = before_softmax(graph, or_maximum=True)
     convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
@@ -41,7 +37,7 @@ def calibrate(
 
     for done, (method, sample) in enumerate(interleaved(samples), 1):
         executor.run(list(map(encoded, sample, program.methods[method].inputs)), method, visit)
-        progress(done)
+        progress("calibrating", done, sum(map(len, samples.values())))
     for value in maskable:
         if value.data is not None and value.dtype == torch.float32:
             observers[value] = Observer(may_be_masked=True)

@@ -1,4 +1,4 @@
-"""Chooses the width and range of each real value.
+"""Chooses the precision and range of each float value.
 
 Choices flow backwards, from readers to producers: a convolution can write any scale at no cost, so it is asked for
 the one that the concatenation, ReLU or table after it needs, and no rescale is left between them.
@@ -16,7 +16,7 @@ from arm.compiler.quantization.observer import Observer, Range
 from arm.ir.attributes import Function
 from arm.ir.builder import producer, scalar_of
 from arm.ir.graph import Graph, Node, Quant, Value
-from arm.ir.operators import COMPARISONS, KEEP_SCALE, SHARE_SCALE
+from arm.ir.operators import COMPARISONS, CONVOLUTIONS, KEEP_SCALE, SHARE_SCALE
 from arm.ir.passes import sole_readers
 
 _SAME_WIDTH = SHARE_SCALE | COMPARISONS | {"add", "sub", "mul", "matmul"}
@@ -41,6 +41,11 @@ class Format:
     def range(self) -> Range:
         limits = torch.iinfo(self.dtype)
         return Range(*((end - self.quant.zero_point) * self.quant.scale for end in (limits.min, limits.max)))
+
+    @property
+    def signed(self) -> "Format":
+        is_unsigned = self.dtype == torch.uint8
+        return Format(torch.int8, Quant(self.quant.scale, self.quant.zero_point - 128)) if is_unsigned else self
 
 
 def _float32(scale: float) -> float:
@@ -74,15 +79,14 @@ def _sources(value: Value) -> Sequence[Value]:
     """The values that hold the same numbers as this one, so that it needs no measuring of its own."""
     node = value.node
     is_nearest = node and node.op == "resize" and node.attrs.mode == "nearest"
-    return (
-        node.inputs if node and (is_nearest or node.op in ("reshape", "transpose", "tile", "reverse", "concat")) else ()
-    )
+    is_move = node and node.op in ("reshape", "transpose", "tile", "reverse", "concat")
+    return node.inputs if node and (is_nearest or is_move) else ()
 
 
 def unobserved(graph: Graph) -> set[Value]:
     """The values whose range follows from another's."""
     clamped = {value for value, reader in sole_readers(graph).items() if reader.op == "clamp" and value.node}
-    return {value for value in clamped if producer(value, "conv2d", "depthwise_conv2d")}
+    return {value for value in clamped if producer(value, *CONVOLUTIONS)}
 
 
 def wide_values(graph: Graph, seeds: Iterable[Value], states: Iterable[Sequence[Value]]) -> set[Value]:
@@ -197,9 +201,7 @@ class Formats:
         factor, result = positive_factor(node) or 1.0, node.outputs[0]
         for value in inputs:
             if node.op == "to_integer":
-                is_unsigned, quant = result.dtype == torch.uint8, node.attrs.quant
-                signed = Format(torch.int8, Quant(quant.scale, quant.zero_point - 128))
-                self._pinned[value] = signed if is_unsigned else Format(result.dtype, quant)
+                self._pinned[value] = Format(result.dtype, node.attrs.quant).signed
                 self._ask(value, self._pinned[value].range)
             elif passes_through(node) or node.op in SHARE_SCALE:
                 self._ask(value, Range(*(end / factor for end in self.range(result))), node.op in SHARE_SCALE)

@@ -17,7 +17,7 @@ from arm.ir.memory import dequantized, quantized
 from arm.ir.operators import MOVEMENT
 
 _ZOOMS = (1, 32, 1024)
-_TOLERATED_STEPS = 48  # Of 16 bits, before a function gets a further table.
+_TOLERATED_ERROR = 48  # In int16 values, before a function gets a further table.
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,9 @@ def _multiplier_and_shift(ratio: float, bits: int) -> tuple[int, int]:
     _, exponent = math.frexp(ratio)
     shift = min(62, max(2, bits - exponent))
     multiplier = round(math.ldexp(ratio, shift))
-    return (
-        (multiplier // 2, shift - 1)
-        if multiplier == 1 << bits and shift > 2
-        else (min(multiplier, (1 << bits) - 1), shift)
-    )
+    if multiplier == 1 << bits and shift > 2:
+        return multiplier // 2, shift - 1
+    return min(multiplier, (1 << bits) - 1), shift
 
 
 class IntegerBuilder(Builder):
@@ -53,21 +51,17 @@ class IntegerBuilder(Builder):
         # A constant that was cast ahead of time would keep Vela from fusing the operator that reads it.
         super().__init__(target, quantized=True, folds=MOVEMENT)
 
-    def rescale(
-        self, x: Value, ratios: Sequence[float], dtype: torch.dtype, input_zp: int = 0, output_zp: int = 0
-    ) -> Value:
+    def rescale(self, x: Value, ratios: Sequence[float], dtype: torch.dtype, in_zp: int = 0, out_zp: int = 0) -> Value:
         """Never shared, as Vela fuses only a rescale that has one reader."""
         pairs = [_multiplier_and_shift(ratio, 15 if x.dtype == INT48 else 31) for ratio in ratios]
         multiplier, shift = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs))
-        output = Value(x.shape, dtype, dim_order=x.dim_order)
-        return self.append(
-            Node("rescale", (x,), (output,), Rescale(multiplier, shift, input_zp, output_zp), self.origin)
-        )
+        output, attrs = Value(x.shape, dtype, dim_order=x.dim_order), Rescale(multiplier, shift, in_zp, out_zp)
+        return self.append(Node("rescale", (x,), (output,), attrs, self.origin))
 
     def finish(self, total: Value, scales: Sequence[float], bound: float, to: Format) -> Fixed:
         """From an accumulator that stays within `bound`. TOSA wants the result to fit 31 bits before it saturates."""
         ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale in scales]
-        return Fixed(self.rescale(total, ratios, to.dtype, output_zp=to.quant.zero_point), to.quant)
+        return Fixed(self.rescale(total, ratios, to.dtype, out_zp=to.quant.zero_point), to.quant)
 
     def as_int32(self, x: Fixed, factor: float = 1.0) -> Value:
         return self.rescale(x.value, [factor], torch.int32, x.quant.zero_point)
@@ -77,6 +71,9 @@ class IntegerBuilder(Builder):
             return x
         ratio = min(x.quant.scale / to.quant.scale, 2**29 / x.magnitude)
         return Fixed(self.rescale(x.value, [ratio], to.dtype, x.quant.zero_point, to.quant.zero_point), to.quant)
+
+    def signed(self, x: Fixed) -> Fixed:
+        return self.convert(x, x.format.signed)
 
     def aligned(self, x: Fixed, y: Fixed) -> tuple[Value, Value, float]:
         """Both as int32 in one scale, with the factors that the U55's adder has built in."""
@@ -111,19 +108,19 @@ class IntegerBuilder(Builder):
     def interpolate(self, x: Fixed, step: float, fn: Callable[[Tensor], Tensor], to: Format, seen: Range) -> Fixed:
         """From int16 or int32 to int16, over 32768 times `step` either side of zero. x is expected to lie in `seen`.
 
-        A pole at zero, as of a reciprocal or a logarithm, bends more than the 512 straight pieces of a table can
+        A pole at zero, as of a reciprocal or a logarithm, bends more than the 512 straight segments of a table can
         follow. So further tables zoom in on zero, and each adds what those before it have missed there.
         """
         tables: list[tuple[Tensor, int]] = []
         result = None
         for zoom in _ZOOMS if x.value.dtype == torch.int32 else _ZOOMS[:2]:
-            steps = torch.arange(-32768, 32769, 128) / zoom
-            real = steps * step
-            rest = quantized(fn(real), to.quant, to.dtype).float()
+            places = torch.arange(-32768, 32769, 128) / zoom
+            floats = places * step
+            rest = quantized(fn(floats), to.quant, to.dtype).float()
             for knots, earlier in tables:
-                rest -= _interpolated(knots, steps * earlier)
-            expected = (real >= min(seen.low, seen.low / 2)) & (real <= max(seen.high, seen.high / 2))
-            if tables and not bool((rest.abs()[expected] > _TOLERATED_STEPS).any()):
+                rest -= _interpolated(knots, places * earlier)
+            expected = (floats >= min(seen.low, seen.low / 2)) & (floats <= max(seen.high, seen.high / 2))
+            if tables and not bool((rest.abs()[expected] > _TOLERATED_ERROR).any()):
                 break
             tables.append((_gentle(rest.round().clamp(max=32767).int()), zoom))
             place = self.convert(x, Format(torch.int16, Quant(step / zoom))).value
@@ -150,7 +147,7 @@ def _gentle(knots: Tensor) -> Tensor:
     return torch.where(torch.nn.functional.pad(knots.diff().abs() > 32767, (0, 1)), 0, knots)
 
 
-def _interpolated(knots: Tensor, steps: Tensor) -> Tensor:
-    place = (steps + 32768) / 128
+def _interpolated(knots: Tensor, places: Tensor) -> Tensor:
+    place = (places + 32768) / 128
     below = place.floor().long().clamp(max=511)
     return torch.lerp(knots[below].float(), knots[below + 1].float(), place - below)

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from arm.base.target import Target
-from arm.compiler.quantization.calibrate import Samples
 from arm.compiler.quantization.formats import Format, is_float
 from arm.compiler.quantization.observer import Range
 from arm.ir.attributes import Loop
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.interpreter import Executor, evaluate, interleaved, loop_steps
+from arm.ir.interpreter import Calls, Executor, evaluate, interleaved, loop_steps
 from arm.ir.memory import quantized
 from arm.ir.passes import rebuild
 from arm.ir.program import Program
@@ -34,12 +33,12 @@ def _over_integers(graph: Graph, target: Target, taken: Formats, given: Formats)
     b = Builder(target, quantized=True)
     inputs = [Value(x.shape, held.dtype if held else x.dtype) for x, held in zip(graph.inputs, taken)]
     new = {old: _decoded(b, x, held) for old, x, held in zip(graph.inputs, inputs, taken)}
-    outputs = rebuild(graph, b, lambda *_: None, new).outputs
+    outputs = rebuild(graph, b, None, new).outputs
     passed_on = {(new[old], held): x for old, x, held in zip(graph.inputs, inputs, taken)}
     return b.graph(inputs, [passed_on.get(pair) or _encoded(b, *pair) for pair in zip(outputs, given)])
 
 
-def _seen_steps(program: Program, samples: Samples) -> dict[Node, list[Sequence[Tensor]]]:
+def _seen_steps(program: Program, samples: Calls) -> dict[Node, list[Sequence[Tensor]]]:
     """What each loop holds when it tests its condition: at the first step, the last, and some between."""
     seen: dict[Node, list[Sequence[Tensor]]] = {}
 
@@ -57,7 +56,7 @@ def _seen_steps(program: Program, samples: Samples) -> dict[Node, list[Sequence[
 
 
 def quantize_loops(
-    program: Program, samples: Samples, target: Target, to_integers: Callable[[Graph, list[list[Tensor]]], Graph]
+    program: Program, samples: Calls, target: Target, to_integers: Callable[[Graph, list[list[Tensor]]], Graph]
 ) -> Program:
     """`to_integers` quantizes a graph on some samples."""
     steps_of, dtype = _seen_steps(program, samples), torch.int16 if target.int16 else torch.int8
@@ -71,10 +70,8 @@ def quantize_loops(
             for x, (low, high) in zip(node.inputs, ends)
         ]
         seen = [[quantized(x, f.quant, dtype) if f else x for x, f in zip(step, formats)] for step in steps_of[node]]
-        cond, body = (
-            to_integers(_over_integers(graph, target, formats, given), seen)
-            for graph, given in zip(node.attrs.graphs(), ([None], formats))
-        )
+        cond = to_integers(_over_integers(node.attrs.cond_graph, target, formats, [None]), seen)
+        body = to_integers(_over_integers(node.attrs.body_graph, target, formats, formats), seen)
         operands = tuple(_encoded(b, *pair) for pair in zip(inputs, formats))
         outputs = tuple(Value(x.shape, x.dtype) for x in operands)
         b.append(Node(node.op, operands, outputs, Loop(cond, body), node.origin))

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+_Floats = NDArray[np.float64]
 _BINS = 4096
 _MASK_BELOW = -1000.0  # No score before a softmax is this low unless a mask has put it there.
 _MASK_GAP = 8
@@ -92,7 +94,7 @@ class Observer:
         return Range(low, high)
 
 
-def _best_end(centers: np.ndarray, counts: np.ndarray, other_side: float, per_square: float) -> float:
+def _best_end(centers: _Floats, counts: _Floats, other_side: float, per_square: float) -> float:
     top, from_top = centers[-1], np.cumsum(counts[::-1])
     # The next unseen extreme is taken to lie past the last by an exponential amount, as the seen ones lie apart.
     taken = np.minimum(counts[::-1], np.maximum(0, _TAIL - (from_top - counts[::-1])))

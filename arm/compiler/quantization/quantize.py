@@ -1,8 +1,8 @@
-"""Calibrates a real-valued graph, settles each value's width, and lowers it to integers."""
+"""Calibrates a float program, settles each value's precision, and lowers it to integers."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -10,24 +10,22 @@ from torch import Tensor
 
 from arm.base.errors import blaming
 from arm.base.options import DEFAULT_MIN_SQNR_DB, Options, Precision
-from arm.compiler.quantization.calibrate import Samples, calibrate, first_samples
+from arm.compiler.quantization.calibrate import calibrate, first_samples
 from arm.compiler.quantization.formats import Formats, is_float, passes_through, unobserved, wide_values
 from arm.compiler.quantization.integer import Fixed
 from arm.compiler.quantization.loops import quantize_loops
 from arm.compiler.quantization.sensitivity import by_noise_per_cost, shared_scale_warnings
-from arm.compiler.quantization.to_integers import Plan, lower_to_integers
+from arm.compiler.quantization.to_integers import Plan, to_integers
 from arm.compiler.quantization.weights import quantize_weights
-from arm.ir.builder import Builder, producer
+from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Origin, Value
-from arm.ir.interpreter import Executor, Visitor, interleaved
+from arm.ir.interpreter import Calls, Executor, Visitor, interleaved
 from arm.ir.memory import decoded, dequantized, encoded
 from arm.ir.operators import COMPARISONS, CONVOLUTIONS, SHARE_SCALE
 from arm.ir.passes import PassRunner
 from arm.ir.program import Program
 from arm.ir.sqnr import EXACT_DB, Sqnr, sqnr_db
 from arm.ir.verifier import verify
-
-Progress = Callable[..., None]  # Is told of each long stage: its name and, if it counts, how much of what is done.
 
 _TRIAL_SAMPLES = 4
 _MARGIN_DB = 2.0  # Trials run on calibration samples, which flatter the result.
@@ -52,7 +50,7 @@ class Quantized:
     sqnr_db: float = math.inf  # On a few calibration samples, where there was cause to measure it.
     is_mixed: bool = False  # `auto` has moved some of it to int16.
 
-    def compared(self, samples: Samples, visit: Visitor | None = None) -> Iterator[tuple[Value, Tensor, Tensor]]:
+    def compared(self, samples: Calls, visit: Visitor | None = None) -> Iterator[tuple[Value, Tensor, Tensor]]:
         """For each output of each call: what the source gives and what the integers do, whatever `--io` made of it."""
         floats, integers = Executor(self.source), Executor(self.program)
         for name, sample in interleaved(samples):
@@ -60,14 +58,14 @@ class Quantized:
             actual = integers.run(list(map(encoded, sample, method.inputs)), name, visit)
             yield from zip(method.outputs, expected, map(decoded, actual, method.outputs))
 
-    def score(self, samples: Samples) -> float:
+    def score(self, samples: Calls) -> float:
         """The SQNR of the worst output."""
         totals: dict[Value, Sqnr] = defaultdict(Sqnr)
         for value, expected, actual in self.compared(samples):
             totals[value].add(expected, actual)
         return min((total.decibels for total in totals.values()), default=math.inf)
 
-    def fragile_step(self, samples: Samples) -> set[Origin]:
+    def fragile_step(self, samples: Calls) -> set[Origin]:
         """The operator that loses most, with what leads to it from the last convolutions and matrix products."""
         errors = self.layer_errors(first_samples(samples, _TRIAL_SAMPLES))
         nodes = [node for node in self.source.union().nodes if node.op not in (*CONVOLUTIONS, "matmul", "call")]
@@ -83,7 +81,7 @@ class Quantized:
             step += [each for each in earlier if each and len(step) < _MAX_FLOAT_NODES]
         return {node.origin for node in step}
 
-    def layer_errors(self, samples: Samples) -> dict[Origin, float]:
+    def layer_errors(self, samples: Calls) -> dict[Origin, float]:
         """How far each operator's result is from the float model's, with all the error before it."""
         results = {node.origin: node.outputs[0] for node in self.source.union().nodes if node.outputs[0] in self.fixed}
         seen: dict[Value, list[Tensor]] = {v: [] for each in results.values() for v in (each, self.fixed[each].value)}
@@ -104,20 +102,14 @@ class Quantized:
 class _Search:
     """Calibrates and quantizes the weights once. Each attempt then lowers the activations, with some in int16."""
 
-    def __init__(
-        self, source: Program, samples: Samples, options: Options, runner: PassRunner, progress: Progress
-    ) -> None:
-        self.source, self.samples, self.options, total = source, samples, options, sum(map(len, samples.values()))
-        self.seen = calibrate(
-            source, samples, unobserved(source.union()), lambda done: progress("calibrating", done, total)
-        )
-        progress("quantizing")
+    def __init__(self, source: Program, samples: Calls, options: Options, runner: PassRunner) -> None:
+        self.source, self.samples, self.options = source, samples, options
+        self.seen = calibrate(source, samples, unobserved(source.union()), runner.progress)
+        runner.progress("quantizing")
         self.new: dict[Value, Value] = {}  # From the source's values to those of `program`.
 
         def round_weights(graph: Graph) -> Graph:
-            return quantize_weights(
-                graph, Builder(options.target, simplify=False), self.seen, self.weight_bits, self.new
-            )
+            return quantize_weights(graph, options.target, self.seen, self.weight_bits, self.new)
 
         self.program = runner.run("quantize_weights", source.mapped, round_weights)
         self.graph, self.observers = self.program.union(), {self.new.get(v, v): seen for v, seen in self.seen.items()}
@@ -143,7 +135,7 @@ class _Search:
         formats = Formats(graph, self.observers, wide_values(graph, seeds, states), states)
         held = {name: formats[values[0]] for name, values in self.states.items()}
         plan = Plan(formats, precise, self.keeps_scales, self.options.io, held)
-        program, fixed = lower_to_integers(self.program, plan, self.options.target)
+        program, fixed = to_integers(self.program, plan, self.options.target)
         verify(program)  # Before a trial runs it.
         old = {value: source for source, value in self.new.items()}
         return Quantized(self.source, program, {old.get(value, value): x for value, x in fixed.items()})
@@ -191,17 +183,15 @@ def _moved_to_int16(values: Sequence[Value], before: float, after: float) -> str
     return f"Moved to int16, which takes the result from {before:.1f} to {after:.1f} dB: {listed}."
 
 
-def quantize(
-    source: Program, samples: Samples, options: Options, runner: PassRunner, progress: Progress = lambda *_: None
-) -> Quantized:
-    def to_integers(inner: Graph, steps: list[list[Tensor]]) -> Graph:
+def quantize(source: Program, samples: Calls, options: Options, runner: PassRunner) -> Quantized:
+    def quantize_body(inner: Graph, steps: list[list[Tensor]]) -> Graph:
         precision = "a16w8" if options.target.int16 else options.precision  # Errors add up from step to step.
         settings = replace(options, precision=precision)
         return quantize(Program.of(inner), {"forward": steps}, settings, PassRunner()).program.default.graph
 
     if any(node.op == "while_loop" for node in source.union().nodes):
-        source = runner.run("quantize_loops", quantize_loops, source, samples, options.target, to_integers)
-    search = _Search(source, samples, options, runner, progress)
+        source = runner.run("quantize_loops", quantize_loops, source, samples, options.target, quantize_body)
+    search = _Search(source, samples, options, runner)
     with blaming("the pass quantize_activations"):
         result = search.best()
     runner.run("quantize_activations", lambda: result.program)

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from arm.compiler.quantization.calibrate import Samples
 from arm.compiler.quantization.formats import is_float
 from arm.compiler.quantization.integer import Fixed
 from arm.compiler.quantization.observer import Observer
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Value
-from arm.ir.interpreter import run
+from arm.ir.interpreter import Calls, run
 from arm.ir.memory import dequantized, quantized
 from arm.ir.program import Program
 
@@ -20,7 +19,7 @@ _MIN_LEVELS = 16  # With fewer than this of a shared scale, a tensor has lost ha
 
 
 def by_noise_per_cost(
-    program: Program, samples: Samples, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
+    program: Program, samples: Calls, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
 ) -> list[Value]:
     """First the candidates whose rounding reaches the outputs most for their size. One backward pass finds it."""
     errors: dict[Value, Tensor] = {}
@@ -39,13 +38,9 @@ def by_noise_per_cost(
         outputs = []
         for name, method in program.methods.items():
             given = (*next(iter(samples[name])), *(program.states[state].initial for state in method.states))
-            outputs += [
-                y for y in run(_differentiable(method.graph), [x.clone() for x in given], visit) if y.requires_grad
-            ]
-        if outputs:
-            terms = [
-                (y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in outputs
-            ]
+            outputs += run(_differentiable(method.graph), [x.clone() for x in given], visit)
+        if live := [y for y in outputs if y.requires_grad]:
+            terms = [(y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in live]
             total = sum(terms[1:], terms[0])
             slopes = torch.autograd.grad(total, list(probes.values()), allow_unused=True)
             for (value, error), slope in zip(errors.items(), slopes):

@@ -1,6 +1,6 @@
-"""Lowers each real-valued operator to integers, and converts at the edges of the CPU's operators."""
+"""Lowers each float operator to integers, and converts at the edges of the CPU's operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from arm.base.target import Target
 from arm.compiler.quantization.formats import Format, Formats, is_float, positive_factor
 from arm.compiler.quantization.integer import Fixed, IntegerBuilder
 from arm.compiler.quantization.weights import from_rows, rows_of
-from arm.ir.attributes import Window
+from arm.ir.attributes import ModelQuant, Window
 from arm.ir.builder import is_square, producer, unreshaped
 from arm.ir.graph import INT48, Node, Origin, Quant, Value
 from arm.ir.memory import quantized
@@ -40,12 +40,12 @@ class Plan:
     states: dict[str, Format]  # Of those that are kept in integers.
 
 
-class _Lowerer:
+class _Quantizer:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.formats, self.target = plan, plan.formats, target
         self.b = IntegerBuilder(target)
         self.fixed: dict[Value, Fixed] = {}
-        self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not real have only this form.
+        self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not floats have only this form.
         self.converted: dict[tuple[Value, Format], Fixed] = {}
 
     # The forms of a value.
@@ -120,29 +120,19 @@ class _Lowerer:
         x = self.integers(value)
         return self.labelled(self.b.convert(x, self.io_format(value, x.format)))
 
-    # Operators. Each gives a Fixed for a real result and a Value for any other.
+    # Operators. Each gives a Fixed for a float result and a Value for any other.
 
-    def lower(self, node: Node) -> Fixed | Value:
+    def in_integers(self, node: Node) -> Fixed | Value:
         if factor := positive_factor(node):
             x = self.integers(next(value for value in node.inputs if value.data is None))
             return Fixed(x.value, replace(x.quant, scale=x.quant.scale * factor))
-        for family, method in (
-            (KEEP_SCALE, self.keep_scale),
-            (SHARE_SCALE, self.share_scale),
-            (CONVOLUTIONS, self.convolution),
-            (COMPARISONS, self.comparison),
-        ):
-            if node.op in family:
-                return method(node)
-        if node.op in ("add", "sub"):
-            x, y = self.alike(node)
-            return self.b.sum_of(node.op, x, y, to=self.formats[node.output])
-        if node.op == "mul":
-            x, y = self.alike(node)
-            return self.b.product(x, y, to=self.formats[node.output])
-        if node.op not in ("function", "matmul", "reduce_sum", "argmax", "cast", "to_integer", "from_integer"):
+        if node.op not in _RULES:
             raise Unsupported(f"{node.op} has no integer form")
-        return getattr(self, node.op)(node)
+        return _RULES[node.op](self, node)
+
+    def arithmetic(self, node: Node) -> Fixed:
+        (x, y), to = self.alike(node), self.formats[node.output]
+        return self.b.product(x, y, to) if node.op == "mul" else self.b.sum_of(node.op, x, y, to)
 
     def like(self, node: Node, *inputs: Value, dtype: torch.dtype | None = None, **attrs: Any) -> Value:
         """The node itself, over integers."""
@@ -189,7 +179,7 @@ class _Lowerer:
     def comparison(self, node: Node) -> Value:
         if all(value.data is None for value in node.inputs):
             return self.like(node, *self.b.aligned(*self.alike(node))[:2], dtype=torch.bool)
-        # A constant needs no range: it is counted in the other side's steps, finely unless it is to be equal.
+        # A constant needs no range: it is counted in the other side's scale, finely unless it is to be equal.
         x = self.integers(next(value for value in node.inputs if value.data is None))
         factor = 1 if node.op == "equal" else 256
 
@@ -214,9 +204,7 @@ class _Lowerer:
         x = self.in_type(source, self.multiplied(node, [source], self.target.int16))
         accumulator, bias_bits = (INT48, 36) if x.value.dtype == torch.int16 else (torch.int32, 28)
         rows, own = rows_of(weight.data, node), torch.tensor(weight.quant.scales)
-        scales = torch.maximum(
-            own, bias.data.abs() / x.quant.scale / 2**bias_bits
-        )  # Or a dead channel's bias overflows.
+        scales = own.maximum(bias.data.abs() / x.quant.scale / 2**bias_bits)  # Or a dead channel's bias overflows.
         scales = torch.where(scales > 1e-30, scales, scales.max().clamp(min=1e-30))
         kernel = replace(weight, dtype=torch.int8 if accumulator == INT48 else weight.dtype)  # TOSA has no a16w4.
         if not torch.equal(scales, own):
@@ -225,11 +213,9 @@ class _Lowerer:
         offsets = (bias.data.double() / scales.double() / x.quant.scale).round()
         inputs = x.value, kernel, self.b.constant(offsets.to(accumulator))
         total = self.like(node, *inputs, dtype=accumulator, input_zp=x.quant.zero_point)
-        bound = (rows.short().abs().sum(1) * x.magnitude + offsets.abs()).max().item()
         # Past 2**29 the bound is a worst case that no real input comes near.
-        return self.b.finish(
-            total, (scales.double() * x.quant.scale).tolist(), min(bound, 2**29), self.formats[node.output]
-        )
+        bound = min((rows.short().abs().sum(1) * x.magnitude + offsets.abs()).max().item(), 2**29)
+        return self.b.finish(total, (scales.double() * x.quant.scale).tolist(), bound, self.formats[node.output])
 
     def matmul(self, node: Node) -> Fixed:
         dtype = self.multiplied(node, node.inputs, self.target.int16 and self.target.int16_matmul)
@@ -244,9 +230,8 @@ class _Lowerer:
         worst = x.magnitude * x.value.shape[node.attrs.axis]
         factor = min(1.0, 2**29 / worst)
         total = self.like(node, self.b.as_int32(x, factor), factor=1.0)
-        return self.b.finish(
-            total, [x.quant.scale / factor * node.attrs.factor], worst * factor, self.formats[node.output]
-        )
+        scale = x.quant.scale / factor * node.attrs.factor
+        return self.b.finish(total, [scale], worst * factor, self.formats[node.output])
 
     def function(self, node: Node) -> Fixed:
         (source,), to, fn = node.inputs, self.formats[node.output], node.attrs.fn
@@ -272,73 +257,71 @@ class _Lowerer:
     def cast(self, node: Node) -> Fixed | Value:
         (source,), dtype = node.inputs, node.output.dtype
         if is_float(source):
-            x = self.integers(source)
-            return self.b.convert(x, Format(dtype, Quant(1.0))).value
+            return self.b.convert(self.integers(source), Format(dtype, Quant(1.0))).value
         whole = self.for_cpu(source)
-        if whole.dtype in (torch.bool, torch.int8, torch.uint8, torch.int16):
-            return self.signed(
-                Fixed(self.b.cast(whole, torch.int8) if whole.dtype == torch.bool else whole, Quant(1.0))
-            )
+        whole = self.b.cast(whole, torch.int8) if whole.dtype == torch.bool else whole
+        if whole.dtype in (torch.int8, torch.uint8, torch.int16):
+            return self.b.signed(Fixed(whole, Quant(1.0)))
         seen, to = self.formats.observers[source].seen, self.formats[node.output]
         if to.quant.scale < 1:  # Whole numbers stay whole, with as much room around them as there is.
             middle = round((min(seen.low, 0) + max(seen.high, 0)) / 2)
             to = Format(to.dtype, Quant(1.0, 0 if to.dtype == torch.int16 else max(-128, min(127, -middle))))
         return self.b.finish(whole, [1.0], max(-seen.low, seen.high), to)
 
-    def signed(self, x: Fixed) -> Fixed:
-        is_unsigned = x.value.dtype == torch.uint8
-        return (
-            self.b.convert(x, Format(torch.int8, replace(x.quant, zero_point=x.quant.zero_point - 128)))
-            if is_unsigned
-            else x
-        )
-
-    def to_integer(self, node: Node) -> Value:
-        return self.integers(node.inputs[0], Format(node.output.dtype, node.attrs.quant)).value
-
-    def from_integer(self, node: Node) -> Fixed:
-        return self.signed(Fixed(self.for_cpu(node.inputs[0]), node.attrs.quant))
+    def model_quant(self, node: Node[ModelQuant]) -> Fixed | Value:
+        if node.op == "to_integer":
+            return self.integers(node.inputs[0], Format(node.output.dtype, node.attrs.quant)).value
+        return self.b.signed(Fixed(self.for_cpu(node.inputs[0]), node.attrs.quant))
 
 
-def _lower_method(method: Method, lowerer: _Lowerer) -> Method:
-    b, states, refused = lowerer.b, lowerer.plan.states, dict[Origin, str]()
-    inputs = [
-        *map(lowerer.add_input, method.inputs),
-        *(lowerer.load(x, states.get(name)) for name, x in method.loads.items()),
-    ]
+_RULES: dict[str, Callable[[_Quantizer, Node], Fixed | Value]] = {
+    **dict.fromkeys(KEEP_SCALE, _Quantizer.keep_scale),
+    **dict.fromkeys(SHARE_SCALE, _Quantizer.share_scale),
+    **dict.fromkeys(CONVOLUTIONS, _Quantizer.convolution),
+    **dict.fromkeys(COMPARISONS, _Quantizer.comparison),
+    **dict.fromkeys(("add", "sub", "mul"), _Quantizer.arithmetic),
+    **dict.fromkeys(("to_integer", "from_integer"), _Quantizer.model_quant),
+    **{op: getattr(_Quantizer, op) for op in ("function", "matmul", "reduce_sum", "argmax", "cast")},
+}
+
+
+def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
+    b, states, refused = quantizer.b, quantizer.plan.states, dict[Origin, str]()
+    inputs = [quantizer.add_input(x) for x in method.inputs]
+    inputs += [quantizer.load(x, states.get(name)) for name, x in method.loads.items()]
     for node in method.graph.nodes:
         b.origin = node.origin
         if node.op != "call" and any(map(is_float, (*node.inputs, *node.outputs))):
             try:
-                made = lowerer.lower(node)
+                made = quantizer.in_integers(node)
             except Unsupported as error:
                 refused[node.origin] = str(error)
             else:
                 if isinstance(made, Fixed):
-                    lowerer.fixed[node.output] = made
+                    quantizer.fixed[node.output] = made
                 else:
-                    lowerer.plain[node.output] = made
+                    quantizer.plain[node.output] = made
                 continue
-        b.append(node.over(*map(lowerer.for_cpu, node.inputs)))
-        lowerer.plain.update(zip(node.outputs, b.nodes[-1].outputs))
+        b.append(node.over(*map(quantizer.for_cpu, node.inputs)))
+        quantizer.plain.update(zip(node.outputs, b.nodes[-1].outputs))
     if refused:
         raise Refused(refused)
     results = []
     for value, state in zip(method.graph.outputs, (*[None] * len(method.outputs), *method.states)):
         b.origin = value.node.origin if value.node else Origin()
-        results.append(lowerer.output(value) if state is None else lowerer.store(value, states.get(state)))
-    for x in lowerer.fixed.values():  # For whoever reads the graph. At its edges a scale has a meaning of its own.
+        results.append(quantizer.output(value) if state is None else quantizer.store(value, states.get(state)))
+    for x in quantizer.fixed.values():  # For whoever reads the graph. At its edges a scale has a meaning of its own.
         if x.value.node and x.value.node.op != "call" and x.value not in results:
             x.value.quant = x.value.quant or x.quant
     return Method(b.graph(inputs, results), method.states)
 
 
-def lower_to_integers(program: Program, plan: Plan, target: Target) -> tuple[Program, dict[Value, Fixed]]:
+def to_integers(program: Program, plan: Plan, target: Target) -> tuple[Program, dict[Value, Fixed]]:
     """Also the integers of each float value that has any. Raises Refused."""
     methods, states, fixed = {}, dict(program.states), dict[Value, Fixed]()
     for name, method in program.methods.items():
-        methods[name] = _lower_method(method, lowerer := _Lowerer(plan, target))
-        fixed |= lowerer.fixed
+        methods[name] = _quantize_method(method, quantizer := _Quantizer(plan, target))
+        fixed |= quantizer.fixed
     for name, held in plan.states.items():
         states[name] = State(name, quantized(states[name].initial, held.quant, held.dtype), held.quant)
     return Program(methods, states), fixed

@@ -3,11 +3,12 @@
 import torch
 
 from arm.base.target import Target
-from arm.compiler.quantization.calibrate import Samples, calibrate
+from arm.compiler.quantization.calibrate import calibrate
 from arm.compiler.quantization.formats import Format, is_float
 from arm.ir.builder import Builder
 from arm.ir.graph import Node, Value
-from arm.ir.passes import rebuild
+from arm.ir.interpreter import Calls
+from arm.ir.passes import rebuild, silent
 from arm.ir.program import Program
 
 aten = torch.ops.aten
@@ -30,18 +31,13 @@ def _stored_weights(b: Builder, constant: Value, axis: int, reason: str) -> Valu
     peaks = weights.abs().amax([other for other in range(weights.dim()) if other != axis], keepdim=True)
     scales = torch.where(peaks > 0, peaks / 127, 1.0)
     integers = (weights / scales).round().to(torch.int8).contiguous()
-    operands = map(
-        Value.constant, (integers, scales.flatten().double(), torch.zeros(scales.numel(), dtype=torch.int64))
-    )
-    dequantize, output = (
-        torch.ops.quantized_decomposed.dequantize_per_channel.default,
-        Value(tuple(weights.shape), weights.dtype),
-    )
-    return b.call(dequantize, list(operands), output, reason, axis, -127, 127, torch.int8)
+    operands = [Value.constant(x) for x in (integers, scales.flatten().double(), torch.zeros(scales.numel()).long())]
+    dequantize = torch.ops.quantized_decomposed.dequantize_per_channel.default
+    return b.call(dequantize, operands, Value(constant.shape, constant.dtype), reason, axis, -127, 127, torch.int8)
 
 
-def quantize_cpu_layers(program: Program, samples: Samples, target: Target) -> Program:
-    observers, rounded = calibrate(program, samples, set()), set[Value]()
+def quantize_cpu_layers(program: Program, samples: Calls, target: Target) -> Program:
+    observers, rounded = calibrate(program, samples, set(), silent), set[Value]()
 
     def through_int8(b: Builder, x: Value, observed: Value) -> Value:
         if x not in rounded:

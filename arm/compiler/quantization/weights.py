@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from arm.base.target import Target
 from arm.compiler.quantization.observer import Observer
 from arm.ir.builder import Builder, scalar_of
 from arm.ir.graph import INT4, Graph, Node, Origin, Quant, Value
@@ -53,7 +54,7 @@ def _as_the_model_had_them(weight: Value, rows: Tensor, conv: Node, top: int) ->
 
 def quantize_weights(
     graph: Graph,
-    b: Builder,
+    target: Target,
     observers: Mapping[Value, Observer],
     bits_of: Callable[[Origin], int],
     new: dict[Value, Value],
@@ -76,4 +77,4 @@ def quantize_weights(
         kernel = Value(weight.shape, INT4 if bits == 4 else torch.int8, quant, from_rows(integers.char(), node))
         return b.insert(node.over(x, kernel, Value.constant(bias)))
 
-    return rebuild(graph, b, rewrite, new)
+    return rebuild(graph, Builder(target, simplify=False), rewrite, new)

@@ -96,11 +96,9 @@ def compile_as_it_is(graph: Graph, options: Options, room: int | None = None) ->
         for operation in result.operations
         if operation.cycles  # The others are fused into the one before.
     ]
-    made = Delegate(
-        ETHOS_U, graph, pack(payload), specs, payload.scratch_bytes, result.fast_scratch_bytes, result.cycles, layers
-    )
-    # The runtimes copy all inputs into the NPU's memory before they copy any output out of it.
-    return replace(made, may_overwrite=lambda output, input: True, debug_database=result.debug_database)
+    costs = payload.scratch_bytes, result.fast_scratch_bytes, result.cycles, layers
+    # Any output may overwrite any input: the runtimes copy all into the NPU's memory before they copy any out of it.
+    return Delegate(ETHOS_U, graph, pack(payload), specs, *costs, lambda output, input: True, result.debug_database)
 
 
 def _short_path(config: str) -> tuple[str, ...]:

@@ -8,10 +8,10 @@ from torch.nn import functional as F
 
 from arm.compiler.backends.backend import Measure
 from arm.compiler.backends.ethos_u.costs import mac_steps
-from arm.ir.attributes import Window
+from arm.ir.attributes import Axis, Pool, Window
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.passes import rebuild
+from arm.ir.passes import rebuild, rewrites
 
 _MIN_HALVED = 128  # Elements. Fewer are not worth another operation.
 _WORTH_MEASURING = 0.02  # A layer's share of the model's work.
@@ -50,17 +50,11 @@ def _is_plain(node: Node) -> bool:
     return node.op == "conv2d" and is_constant and node.attrs.dilation == (1, 1)
 
 
-def shrink_strides(graph: Graph, b: Builder) -> Graph:
+@rewrites("conv2d")
+def shrink_strides(b: Builder, node: Node[Window], x: Value, *_: Value) -> Value | None:
     """Vela splits a convolution with a large stride into one for each output pixel."""
-
-    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if not _is_plain(node) or max(node.attrs.stride) <= b.target.max_stride:
-            return None
-        return space_to_depth(
-            b, node, inputs[0], [step if step > b.target.max_stride else 1 for step in node.attrs.stride]
-        )
-
-    return rebuild(graph, b, rewrite)
+    block = [step if step > b.target.max_stride else 1 for step in node.attrs.stride]
+    return space_to_depth(b, node, x, block) if _is_plain(node) and max(block) > 1 else None
 
 
 def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
@@ -78,9 +72,8 @@ def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
             return None
         step, width = node.attrs.stride[1], inputs[0].shape[2]
         fitting = [n for n in (1, 2, 4, 8) if n * step > 1 and not (width % (n * step) or node.output.shape[2] % n)]
-        promising = sorted(
-            (n for n in fitting if steps(node, across=n) < 0.9 * steps(node)), key=lambda n: steps(node, across=n)
-        )
+        form_steps = {n: steps(node, across=n) for n in fitting}
+        promising = sorted((n for n in fitting if form_steps[n] < 0.9 * steps(node)), key=form_steps.__getitem__)
         if not promising:
             return None
         forms = [lambda b, x, n=n: space_to_depth(b, node, x, (1, n * step), n) for n in promising[:2]]
@@ -91,31 +84,23 @@ def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
     return rebuild(graph, b, rewrite)
 
 
-def separate_pools(graph: Graph, b: Builder) -> Graph:
+@rewrites("max_pool2d")
+def separate_pools(b: Builder, node: Node[Pool], x: Value) -> Value | None:
     """A large maximum is that of its columns' maxima."""
-
-    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if node.op != "max_pool2d":
-            return None
-        (height, width), (down, across), pad = node.attrs.kernel, node.attrs.stride, node.attrs.pad
-        if max(4, height) * across + max(4, width) > 0.7 * height * width:
-            return None
-        columns = b.pool("max_pool2d", inputs[0], (height, 1), (down, 1), (*pad[:2], 0, 0))
-        return b.pool("max_pool2d", columns, (1, width), (1, across), (0, 0, *pad[2:]))
-
-    return rebuild(graph, b, rewrite)
+    (height, width), (down, across), pad = node.attrs.kernel, node.attrs.stride, node.attrs.pad
+    if max(4, height) * across + max(4, width) > 0.7 * height * width:
+        return None
+    columns = b.pool("max_pool2d", x, (height, 1), (down, 1), (*pad[:2], 0, 0))
+    return b.pool("max_pool2d", columns, (1, width), (1, across), (0, 0, *pad[2:]))
 
 
-def halve_maxima(graph: Graph, b: Builder) -> Graph:
+@rewrites("reduce_max", "reduce_min")
+def halve_maxima(b: Builder, node: Node[Axis], x: Value) -> Value | None:
     """A maximum over channels uses one lane. The elementwise maximum of one half and the other uses all of them."""
-
-    def rewrite(b: Builder, node: Node, *inputs: Value) -> Value | None:
-        if node.op not in ("reduce_max", "reduce_min") or node.attrs.axis != node.output.rank - 1:
-            return None
-        (x,), op = inputs, "maximum" if node.op == "reduce_max" else "minimum"
-        while (size := x.shape[-1]) > b.target.lanes // 2 and x.numel > _MIN_HALVED and x.dtype == torch.float32:
-            half = (size + 1) // 2
-            x = b.elementwise(op, b.slice(x, -1, 0, half), b.slice(x, -1, size - half, size))
-        return b.reduce(node.op, x, [-1])
-
-    return rebuild(graph, b, rewrite)
+    if node.attrs.axis != x.rank - 1:
+        return None
+    op = "maximum" if node.op == "reduce_max" else "minimum"
+    while (size := x.shape[-1]) > b.target.lanes // 2 and x.numel > _MIN_HALVED and x.dtype == torch.float32:
+        half = (size + 1) // 2
+        x = b.elementwise(op, b.slice(x, -1, 0, half), b.slice(x, -1, size - half, size))
+    return b.reduce(node.op, x, [-1])

@@ -69,9 +69,8 @@ class _Tuner(Editor):
         (x,), host, attrs = node.inputs, self.host(node.inputs[0]), node.attrs
         is_lone = node.output.dtype in NARROW and not (host and host.op in ("max_pool2d", "resize"))
         is_plain = len(attrs.shift) == 1 and not attrs.input_unsigned and not attrs.output_unsigned
-        return (
-            node.over(self.times_one(x, attrs.input_zp), input_zp=0) if is_lone and is_plain and self.gains(x) else node
-        )
+        is_faster = is_lone and is_plain and self.gains(x)
+        return node.over(self.times_one(x, attrs.input_zp), input_zp=0) if is_faster else node
 
     def activation(self, node: Node) -> Node:
         host = self.host(node.inputs[0])

@@ -111,10 +111,8 @@ def _result(model: Any) -> Result:
 
     operators = {row["id"]: int(row["ext_key"]) for row in rows("source")}
     operations = [
-        Operation(
-            row["operator"], operators.get(row["source_id"], -1), int(row["op_cycles"]), int(row["staging_usage"])
-        )
-        for row in rows("perf")
+        Operation(op["operator"], operators.get(op["source_id"], -1), int(op["op_cycles"]), int(op["staging_usage"]))
+        for op in rows("perf")
     ]
     weights = model.read_only.data or b"\0"  # As Vela's command writes it when there are none.
     payload = Payload(model.command_stream, weights, model.scratch.size, ports(model.inputs), ports(model.outputs))

@@ -82,9 +82,7 @@ def _saturating_rescale(b: Editor, first: Node, second: Node) -> object:
 @_barrier_if
 def _int16_cast_into_convolution(b: Editor, first: Node, conv: Node) -> object:
     """A segmentation fault."""
-    return (
-        b.target.family == "u85" and _scale(first) == 1 and first.output.dtype.itemsize > first.inputs[0].dtype.itemsize
-    )
+    return b.target.family == "u85" and _scale(first) == 1 and first.output.nbytes > first.inputs[0].nbytes
 
 
 @_barrier_if
@@ -96,12 +94,9 @@ def _rescaled_resize(b: Editor, first: Node, rescale: Node) -> object:
 def _whole_scales(b: Editor, node: Node) -> Node | None:
     """Vela fuses any two small whole scales into a U55's add, but programs only equal ones rightly."""
     (x, y), sources = node.inputs, [source(value) for value in node.inputs]
-    whole = {
-        scale for scale in map(_scale, sources) if scale is not None and scale.denominator == 1 and scale < 1 << 15
-    }
-    is_built_in = max(whole, default=0) == _INT16_HEADROOM and all(
-        s and s.inputs[0].dtype == torch.int16 for s in sources
-    )
+    whole = {each for each in map(_scale, sources) if each is not None and each.denominator == 1 and each < 1 << 15}
+    is_int16 = all(first and first.inputs[0].dtype == torch.int16 for first in sources)
+    is_built_in = is_int16 and max(whole, default=0) == _INT16_HEADROOM
     if b.target.family == "u85" or len(whole) < 2 or is_built_in:
         return None
     return node.over(b.emit("mul", x, filled(x, 1)), y)
