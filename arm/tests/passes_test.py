@@ -1,5 +1,7 @@
 """Each pass keeps what the graph computes, and does what it is for."""
 
+import random
+
 import pytest
 import torch
 from torch import nn, randn
@@ -8,12 +10,15 @@ from torch.nn import functional as F
 from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.backends.ethos_u.tiling import ever_smaller, live_at_peak, with_free_savings
+from arm.compiler.backends.ethos_u.transposes import plan_transposes
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.passes.layout import grid
 from arm.compiler.pipeline import compile_program
 from arm.compiler.registry import backend_for
 from arm.frontend.torch_source import TorchSource
+from arm.ir.builder import Builder
+from arm.ir.graph import Value
 from arm.ir.interpreter import run, run_tosa
 from arm.ir.passes import PassRunner
 from arm.ir.verifier import check_tosa
@@ -159,6 +164,18 @@ def test_depth_to_space_after_a_convolution_moves_nothing(model, target):
 def test_a_transpose_of_many_axes_becomes_ones_of_three(dims):
     graph = optimized(lambda x: x.permute(dims), randn(3, 4, 5, 2, 8))
     assert all(node.output.shape[:-3] in ((), (1,)) for node in graph.nodes if node.op == "transpose")
+
+
+@pytest.mark.parametrize("target", [U55, U85], ids=["u55", "u85"])
+def test_a_plan_is_the_permutation_in_swaps_of_two_axes(target):
+    pick = random.Random(0)
+    for _ in range(60):
+        shape = tuple(pick.choice((1, 2, 3, 9, 33)) for _ in range(pick.randint(2, 5)))
+        perms, x, b = pick.sample(range(len(shape)), len(shape)), Value(shape, torch.float32), Builder(target)
+        graph = plan_transposes(b.graph([x], [b.transpose(x, perms)]), Builder(target, quantized=True))
+        numbers = torch.arange(float(x.numel)).view(shape)
+        assert run(graph, [numbers])[0].equal(numbers.permute(perms))
+        assert {node.attrs.perms for node in graph.nodes if node.op == "transpose"} <= {(0, 1, 3, 2), (0, 2, 1, 3)}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import random
 
 import pytest
-import torch
 from torch import int8, int16, int32
 
 from arm.base.options import Options
@@ -9,7 +8,6 @@ from arm.base.target import TARGETS
 from arm.compiler.backends.ethos_u.backend import compile_as_it_is
 from arm.compiler.backends.ethos_u.tuning import tune
 from arm.compiler.backends.ethos_u.vela_faults import avoid_vela_faults
-from arm.compiler.backends.ethos_u.vela_transposes import plan_transpose
 from arm.ir.interpreter import run_tosa
 from arm.simulator.run import run_payload
 from arm.testing.sketch import Sketch, assert_same, estimate, random_tensor
@@ -53,9 +51,7 @@ def heads(s):
     ("targets", "build"),
     [
         pytest.param([U85], lambda s: s.op("transpose", s.input((3, 1024)), perms=(1, 0)), id="planes to pixels"),
-        pytest.param(
-            [U55, U85], lambda s: s.op("transpose", s.input((8, 8, 3, 2, 2)), perms=(2, 0, 3, 1, 4)), id="shuffle"
-        ),
+        pytest.param([U85], lambda s: s.op("transpose", s.input((1, 16, 12, 12)), perms=(0, 2, 3, 1)), id="rotation"),
         pytest.param([U55, U85], lambda s: s.op("reduce_max", s.input((2, 32, 64)), axis=2), id="maximum of rows"),
         pytest.param([U85], lambda s: s.rescale(s.input(IMAGE), int8, 1, input_zp=9, output_zp=-5), id="rescale"),
         pytest.param([U55, U85], lambda s: looked_up(s, s.input(IMAGE, int16)), id="table"),
@@ -77,18 +73,6 @@ def test_what_is_already_fused_is_left_alone():
     parts = [looked_up(sketch, sketch.conv(sketch.input(IMAGE), 16)) for _ in "ab"]
     sketch.op("transpose", sketch.conv(sketch.op("concat", *parts, axis=3), 16), perms=(0, 3, 1, 2))
     assert [layer.op for layer in estimate(sketch.graph(), U85).layers] == ["Conv2D"] * 3
-
-
-@pytest.mark.parametrize("on_u55", [False, True])
-def test_a_plan_is_the_permutation(on_u55):
-    pick = random.Random(0)
-    for _ in range(60):
-        shape = tuple(pick.choice((1, 2, 3, 9)) for _ in range(pick.randint(2, 6)))
-        perms = tuple(pick.sample(range(len(shape)), len(shape)))
-        x = moved = torch.arange(torch.Size(shape).numel()).view(shape)
-        for sizes, swap in plan_transpose(shape, perms, on_u55):
-            moved = moved.reshape(sizes).permute(swap)
-        assert torch.equal(moved.flatten(), x.permute(perms).flatten())
 
 
 def random_step(s, pick, x):

@@ -7,7 +7,6 @@ from arm.ir.operators import CONVOLUTIONS
 
 MAX_COPIES = 32  # Operations that are worth one step of a transpose.
 _CYCLES_PER_OPERATION = 200
-_CYCLES_PER_SWAP = 300
 
 
 def mac_steps(conv: Node[Window], lanes: int, across: int = 0) -> int:
@@ -47,4 +46,4 @@ def swap_cycles(outer: int, first: int, second: int, inner: int) -> float:
     operations = outer if inner == 1 else min(outer, first, second)
     if operations > MAX_COPIES:
         per_element *= 4  # And the command stream grows by one each.
-    return outer * first * second * inner * per_element + operations * _CYCLES_PER_SWAP
+    return outer * first * second * inner * per_element + operations * _CYCLES_PER_OPERATION

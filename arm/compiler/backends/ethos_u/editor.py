@@ -11,6 +11,7 @@ from arm.ir.graph import Graph, Node, Value
 from arm.ir.passes import rebuild
 
 RESHAPES = ("reshape", "identity")
+MAX_SIDE = 1 << 16  # Of a tensor in one operation.
 NARROW = (torch.int8, torch.int16)
 
 

@@ -46,21 +46,22 @@ def _plan(sizes: Sequence[int], starts: dict[Order, float], goal: Order) -> tupl
             seen.add(order)
             for swap in swaps:
                 if (after := _swapped(order, swap)) not in seen:
-                    heapq.heappush(
-                        heap, (cost + swap_cycles(*_blocks(sizes, order, swap)), after, start, [*steps, swap])
-                    )
+                    total = cost + swap_cycles(*_blocks(sizes, order, swap))
+                    heapq.heappush(heap, (total, after, start, [*steps, swap]))
 
 
 def _swap(b: Builder, x: Value, outer: int, first: int, second: int, inner: int) -> Value:
-    if outer == 1 or inner == 1:
-        shape, perms = ((first, second, inner), (0, 2, 1, 3)) if inner > 1 else ((outer, first, second), (0, 1, 3, 2))
-        return b.transpose(b.reshape(x, (1, *shape)), perms)
-    if second <= min(first, MAX_COPIES):
+    if inner == 1:
+        return b.transpose(b.reshape(x, (1, outer, first, second)), (0, 1, 3, 2))
+    if outer == 1 and b.target.family != "u85":
+        return b.transpose(b.reshape(x, (1, first, second, inner)), (0, 2, 1, 3))
+    if outer > 1 and second <= min(first, MAX_COPIES):
         return _channels_to(b, b.reshape(x, (1, outer, first, second * inner)), second, 2)
-    if first <= MAX_COPIES:
+    if outer > 1 and first <= MAX_COPIES:
         rows = b.reshape(x, (1, outer, first * second, inner))
         return b.concat([b.slice(rows, 2, at, at + second) for at in range(0, first * second, second)], 3)
-    return b.transpose(b.reshape(x, (outer, first, second, inner)), (0, 2, 1, 3))
+    # Two swaps with the channels. On a U85 each rides on an elementwise operation, which is faster than one copy.
+    return _swap(b, _swap(b, x, outer, first, second * inner, 1), outer * second, inner, first, 1)
 
 
 def _channels_to(b: Builder, x: Value, groups: int, axis: int) -> Value:
@@ -79,9 +80,8 @@ def _free_starts(sizes: Sequence[int], made: Sequence[int], lanes: int) -> Itera
             order = (*range(split), *channels)
             yield order, channels, 3
             groups = sizes[channels[0]]
-            for axis in (
-                (1, 2) if groups <= MAX_COPIES and not wastes_lanes([made[3] // groups] * groups, lanes) else ()
-            ):
+            may_split = groups <= MAX_COPIES and not wastes_lanes([made[3] // groups] * groups, lanes)
+            for axis in (1, 2) if may_split else ():
                 if (tail := math.prod(made[axis:])) in tails[:split]:
                     yield _swapped(order, (tails.index(tail), split, split + 1)), channels, axis
 

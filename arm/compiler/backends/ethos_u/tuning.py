@@ -10,8 +10,7 @@ from collections.abc import Callable
 import torch
 
 from arm.base.target import Target
-from arm.compiler.backends.ethos_u.editor import NARROW, RESHAPES, Editor, filled, source
-from arm.compiler.backends.ethos_u.vela_transposes import SWAP_INNER, plan_transpose
+from arm.compiler.backends.ethos_u.editor import MAX_SIDE, NARROW, RESHAPES, Editor, filled, source
 from arm.compiler.passes.legalizer import UNIT_SCALE
 from arm.ir.attributes import Axis, Rescale, Transpose
 from arm.ir.builder import producer
@@ -30,7 +29,7 @@ def tune(graph: Graph, target: Target) -> Graph:
         "concat": b.copied_parts,
         "rescale": b.lone_rescale,
         "reshape": b.copied_view,
-        "transpose": b.planned_transpose,
+        "transpose": b.transposed,
     }
     return b.edit(graph, lambda node: rules[node.op](node) if node.op in rules else node)
 
@@ -103,22 +102,19 @@ class _Tuner(Editor):
         (x,) = node.inputs
         if x.dtype not in NARROW or x.rank < 2 or node.attrs.axis != x.rank - 1 or x.shape[-2] < 4:
             return node
-        if math.prod(x.shape[:-3]) > 1 or max(x.shape) > 1 << 16:
+        if math.prod(x.shape[:-3]) > 1 or max(x.shape) > MAX_SIDE:
             return node
-        return self.reduce(node.op, self.swapped(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)), [-2])
+        return self.reduce(node.op, self.swapped(x), [-2])
 
-    def planned_transpose(self, node: Node[Transpose]) -> Node | Value:
-        (x,) = node.inputs
-        steps = plan_transpose(tuple(x.shape), tuple(node.attrs.perms), self.on_u55)
-        if steps is None or (steps and (x.dtype not in NARROW or self.is_fused_transpose(x))):
+    def transposed(self, node: Node[Transpose]) -> Node | Value:
+        """A rotation of the last axes is a swap of two, which has the faster form."""
+        (x,), perms = node.inputs, tuple(node.attrs.perms)
+        at, cut = next(((at, axis) for at, axis in enumerate(perms) if at != axis), (0, 0))
+        is_rotation = cut and perms == (*range(at), *range(cut, x.rank), *range(at, cut))
+        sizes = tuple(map(math.prod, (x.shape[:at], x.shape[at:cut], x.shape[cut:])))
+        if x.dtype not in NARROW or self.is_fused_transpose(x) or not is_rotation or max(sizes) > MAX_SIDE:
             return node
-        for index, (shape, swap) in enumerate(steps):
-            if index == 0 and x in self.shared and (kept := _in_own_shape(x, shape, swap)):
-                swap = kept  # A reshape would cost a copy.
-            elif x.shape != shape:
-                x = self.emit("reshape", x, shape=shape)
-            x = self.swapped(x, swap)
-        return x
+        return self.swapped(x if at == x.rank - 2 and x.rank < 5 else self.emit("reshape", x, shape=sizes))
 
     def is_fused_transpose(self, x: Value) -> bool:
         """A U85 writes the result of a convolution or a pooling in any order of its three axes."""
@@ -127,15 +123,8 @@ class _Tuner(Editor):
             return False
         return first.output.shape == x.shape and x.shape[0] == 1
 
-    def swapped(self, x: Value, perms: tuple[int, ...]) -> Value:
-        if not self.on_u55 and perms[-2:] == (x.rank - 1, x.rank - 2) and not self.is_fused_transpose(x):
-            x = self.copied(x)
+    def swapped(self, x: Value) -> Value:
+        """With its last two axes exchanged."""
+        x = x if self.on_u55 or self.is_fused_transpose(x) else self.copied(x)
+        perms = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
         return self.emit("transpose", x, shape=tuple(x.shape[axis] for axis in perms), perms=perms)
-
-
-def _in_own_shape(x: Value, shape: tuple[int, ...], swap: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The same swap for a tensor whose shape differs from `shape` by leading ones alone."""
-    extra = x.rank - 3
-    if (1,) * -extra + tuple(x.shape) != (1,) * extra + shape or (extra < 0 and swap != SWAP_INNER):
-        return None
-    return (1, 0) if extra < 0 else (*range(extra), *(axis + extra for axis in swap))

@@ -6,12 +6,12 @@ import torch
 
 from arm.base.errors import Unsupported
 from arm.compiler.backends.ethos_u import u55_integers as integers
+from arm.compiler.backends.ethos_u.editor import MAX_SIDE
 from arm.compiler.backends.ethos_u.u55_integers import flag
 from arm.compiler.passes.legalizer import Legalizer
 from arm.ir.graph import Node, Value
 from arm.ir.passes import Rewrite
 
-_MAX_TRANSPOSED_SIDE = 1 << 16
 _MAX_LOOKUP_PRODUCTS = {torch.int8: 1 << 21, torch.int32: 1 << 16}  # The int32 ones are all in RAM at once.
 
 
@@ -65,14 +65,14 @@ def _gather(b: Legalizer, node: Node, table: Value, indices: Value) -> Value:
 def _transpose(b: Legalizer, node: Node, x: Value) -> Value | None:
     def in_tiles(x: Value) -> Value:
         size = max(x.shape)
-        if size <= _MAX_TRANSPOSED_SIDE:
+        if size <= MAX_SIDE:
             return b.transpose(x, perms)
         axis = x.shape.index(size)
         halves = (b.slice(x, axis, *ends) for ends in ((0, size // 2), (size // 2, size)))
         return b.concat([in_tiles(half) for half in halves], perms.index(axis))
 
     perms = node.attrs.perms
-    return in_tiles(x) if max(x.shape) > _MAX_TRANSPOSED_SIDE else None
+    return in_tiles(x) if max(x.shape) > MAX_SIDE else None
 
 
 def _extreme32(b: Legalizer, node: Node, x: Value) -> Value | None:
