@@ -49,7 +49,8 @@ def after(each, build):
 
 def test_fold_outputs_leaves_the_convolution():
     assert after(fold_outputs, lambda b, x: b.add(b.mul(b.conv2d(x, torch.ones(2, 1, 1, 8)), 3), 1)) == [
-        "%1: float32[1, 4, 4, 2] = conv2d(%0, const float32[2, 1, 1, 8], const float32[2]) pad=(0, 0, 0, 0) stride=(1, 1)"
+        "%1: float32[1, 4, 4, 2] = conv2d(%0, const float32[2, 1, 1, 8], const float32[2])"
+        " pad=(0, 0, 0, 0) stride=(1, 1)"
     ]
 
 
