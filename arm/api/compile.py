@@ -127,7 +127,7 @@ def build(source: Source, request: Request, progress: Progress = lambda *_: None
         if data.has_images and signatures[name].examples[0].is_floating_point():
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
-    pte = write_pte(compiled.program, options).data
+    pte = write_pte(compiled.program, options)
     report = program_facts(compiled.program, pte)
     report.update(
         {

@@ -126,7 +126,7 @@ class _Pipeline:
         run, limit = self.runner.run, self.options.sram_limit
         program = run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
         program = run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=self.options.target))
-        if limit is None or (needed := needs(write_pte(program, self.options).data)).ram_bytes <= limit:
+        if limit is None or (needed := needs(write_pte(program, self.options))).ram_bytes <= limit:
             return program
         if room is not None:
             raise CheckError(over_limit(program, needed.ram_bytes, limit))

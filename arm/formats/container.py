@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from arm.base.errors import InputError
 from arm.formats.flatbuffer import Schema, Table
+from arm.formats.layout import aligned
 
 ALIGNMENT = 16
 PROGRAM = Schema(
@@ -52,10 +53,6 @@ _HEADER = struct.Struct("<4sIQQQ")
 _IN_SEGMENT = 1  # A DataReference's location.
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
-
-
 def pack(plans: list[Table], payloads: Iterable[bytes], constants: Sequence[bytes], states: Sequence[bytes]) -> bytes:
     """A tensor's data_buffer_idx counts from 1 in `constants` or, if it is planned, in `states`.
 
@@ -71,23 +68,22 @@ def pack(plans: list[Table], payloads: Iterable[bytes], constants: Sequence[byte
         for payload in nest:
             references[payload] = {"location": _IN_SEGMENT, "index": len(spans)}
             spans.append({"offset": start + len(nest[0]) - len(payload), "size": len(payload)})
+    inline = [payload for payload in given if payload not in references]
     if nests:
-        given, old = [payload for payload in given if payload not in references], given
-        references |= {payload: {"index": index} for index, payload in enumerate(given)}
-        plans = [_with_references(plan, [references[payload] for payload in old]) for plan in plans]
-    body = PROGRAM.encode(
-        {
-            "backend_delegate_data": [{"data": payload} for payload in given],
-            "execution_plan": plans,
-            "constant_buffer": [],
-            "segments": spans,
-            "constant_segment": {"offsets": offsets[0]},
-            "mutable_data_segments": [{"segment_index": 1, "offsets": offsets[1]}] if states else None,
-        }
-    )
+        references |= {payload: {"index": index} for index, payload in enumerate(inline)}
+        plans = [_with_references(plan, [references[payload] for payload in given]) for plan in plans]
+    program = {
+        "backend_delegate_data": [{"data": payload} for payload in inline],
+        "execution_plan": plans,
+        "constant_buffer": [],
+        "segments": spans,
+        "constant_segment": {"offsets": offsets[0]},
+        "mutable_data_segments": [{"segment_index": 1, "offsets": offsets[1]}] if states else None,
+    }
+    body = PROGRAM.encode(program)
     size = len(body) + _HEADER.size
     root = struct.pack("<I", int.from_bytes(body[:4], "little") + _HEADER.size)
-    header = _HEADER.pack(b"eh00", _HEADER.size, size, aligned(size), len(segments))
+    header = _HEADER.pack(b"eh00", _HEADER.size, size, aligned(size, ALIGNMENT), len(segments))
     return _join([root + body[4:8] + header + body[8:], segments])[0]
 
 
@@ -103,6 +99,11 @@ def unpack(data: bytes) -> Table:
         if program["version"]:
             raise InputError(f"This .pte file has format version {program['version']}, and only 0 is known.")
         return program | {"segments": [data[at : at + length] for at, length in spans]}
+
+
+def payload_of(program: Table, delegate: Table) -> bytes:
+    index, in_segment = delegate["processed"]["index"], delegate["processed"]["location"]
+    return bytes(program["segments"][index] if in_segment else program["backend_delegate_data"][index]["data"])
 
 
 def check_identifier(data: bytes, schema: Schema, suffix: str) -> None:
@@ -136,7 +137,7 @@ def _with_references(plan: Table, references: list[Table]) -> Table:
 def _join(blobs: Iterable[bytes]) -> tuple[bytes, list[int]]:
     joined, offsets = bytearray(), []
     for blob in blobs:
-        joined += bytes(aligned(len(joined)) - len(joined))
+        joined += bytes(-len(joined) % ALIGNMENT)
         offsets.append(len(joined))
         joined += blob
     return bytes(joined), offsets

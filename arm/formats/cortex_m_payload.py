@@ -2,14 +2,13 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from arm.base.errors import InputError
-from arm.formats.pool import Span, pooled
+from arm.formats.layout import Span, aligned, pooled
 
 MAGIC, VERSION = b"ACMD", 1
 PAYLOAD, SCRATCH, FIRST_ARGUMENT = range(3)  # The spaces that an operand can lie in.
@@ -47,8 +46,7 @@ class Record(NamedTuple):
     parameters: Sequence[int]
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     core: str
     scratch_bytes: int
     layers: list[str]  # The kernel of each.
@@ -58,12 +56,10 @@ class Description:
         return sorted({f"arm_aot_cortex_m_{kernel}" for kernel in self.layers})
 
 
-def pack(
-    core: str, inputs: int, outputs: int, scratch_bytes: int, records: Sequence[Record], constants: bytes
-) -> bytes:
+def pack(core: str, inputs: int, outputs: int, scratch_bytes: int, records: list[Record], constants: bytes) -> bytes:
     sizes = (_LAYER.size + _OPERAND.size * len(record.operands) + 4 * len(record.parameters) for record in records)
-    start = aligned(_SEAL.size + _HEADER.size + sum(sizes))
-    size = aligned(start + len(constants))
+    start = aligned(_SEAL.size + _HEADER.size + sum(sizes), ALIGNMENT)
+    size = aligned(start + len(constants), ALIGNMENT)
     data = bytearray(_SEAL.size)
     data += _HEADER.pack(size, Isa.of(core), scratch_bytes, inputs, outputs, len(records), core.encode())
     for kernel, operands, parameters in records:
@@ -109,10 +105,6 @@ def share_weights(payloads: Sequence[bytes]) -> list[bytes]:
         linked[payload] = rest = sealed(bytes(head) + rest)
     saves = len(rest) < min(sum(map(len, constants)), MAX_BYTES)
     return [linked[payload] if saves else payload for payload in payloads]
-
-
-def aligned(size: int, multiple: int = ALIGNMENT) -> int:
-    return size + -size % multiple
 
 
 def _layers(payload: bytes) -> Iterator[tuple[bytes, range, int]]:

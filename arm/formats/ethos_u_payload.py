@@ -47,12 +47,10 @@ def pack(payload: Payload, weights_last: bool = False) -> bytes:
     }
     if weights_last:
         blocks["weight_data"] = blocks.pop("weight_data")
-    blocks[_LAST] = b""
-    return b"".join(
-        part
-        for name, data in blocks.items()
-        for part in (_HEADER.pack(name.encode(), len(data), False), data, bytes(-len(data) % ALIGNMENT))
-    )
+    packed = bytearray()
+    for name, data in (*blocks.items(), (_LAST, b"")):
+        packed += _HEADER.pack(name.encode(), len(data), False) + data + bytes(-len(data) % ALIGNMENT)
+    return bytes(packed)
 
 
 def unpack(data: bytes) -> Payload:

@@ -9,20 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import flatbuffers
-from flatbuffers import number_types
 
 Table = dict[str, Any]
 
-_SCALARS = {
-    "?": number_types.BoolFlags,
-    "b": number_types.Int8Flags,
-    "B": number_types.Uint8Flags,
-    "i": number_types.Int32Flags,
-    "I": number_types.Uint32Flags,
-    "q": number_types.Int64Flags,
-    "Q": number_types.Uint64Flags,
-    "d": number_types.Float64Flags,
-}
+# The builder's name for each `struct` code.
+_SCALARS = dict(zip("?bBiIqQd", ("Bool", "Int8", "Uint8", "Int32", "Uint32", "Int64", "Uint64", "Float64")))
 _ALIGNMENTS = {"bytes": 4, "bytes16": 16, "bytes32": 32}
 
 
@@ -51,7 +42,7 @@ class Schema:
 
     def decode(self, data: bytes) -> Table:
         """Raises ValueError if anything lies outside `data`."""
-        return _Decoder(self, data).follow(self.root, 0)
+        return dict(_Decoder(self, data).follow(self.root, 0))
 
 
 class _Encoder:
@@ -85,7 +76,7 @@ class _Encoder:
                 slots.append((slot, kind, self.add(kind, value)))
         return sorted(slots, key=lambda slot: -_width(slot[1]))
 
-    def _write(self, kind: str, value: Any) -> int:
+    def _write(self, kind: str, value: Any) -> Any:
         builder = self.builder
         if kind == "str":
             return builder.CreateString(value)
@@ -104,10 +95,7 @@ class _Encoder:
         return builder.EndObject()
 
     def _prepend(self, kind: str, value: Any) -> None:
-        if kind in _SCALARS:
-            self.builder.Prepend(_SCALARS[kind], value)
-        else:
-            self.builder.PrependUOffsetTRelative(value)
+        getattr(self.builder, "Prepend" + _SCALARS.get(kind, "UOffsetTRelative"))(value)
 
 
 class _Decoder:
@@ -159,12 +147,12 @@ class _Decoder:
 
 
 def _width(kind: str) -> int:
-    return _SCALARS[kind].bytewidth if kind in _SCALARS else 4
+    return struct.calcsize("<" + kind) if kind in _SCALARS else 4
 
 
 def _default(kind: str) -> Any:
     if kind in _SCALARS:
-        return _SCALARS[kind].py_type()
+        return struct.unpack_from("<" + kind, bytes(8))[0]
     if kind in _ALIGNMENTS:
         return b""
     return [] if kind.startswith("[") else "" if kind == "str" else None

@@ -50,11 +50,10 @@ def write_header(pte: bytes, name: str) -> str:
     prefix = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}".rstrip("_")
     program, numbers = read_pte(pte), [f"{byte}," for byte in range(256)]
-    named = {
-        f"{name.upper()}_": method for name, method in program.methods.items() if list(program.methods) != ["forward"]
-    }
+    named = {} if list(program.methods) == ["forward"] else program.methods
+    methods = {"": program.default} | {f"{name.upper()}_": method for name, method in named.items()}
     facts: list[tuple[str, object]] = []
-    for start, method in {"": program.default, **named}.items():
+    for start, method in methods.items():
         facts += (*_facts(f"{start}INPUT", method.inputs), *_facts(f"{start}OUTPUT", method.outputs))
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
     return _TEMPLATE.format(

@@ -1,8 +1,7 @@
 """Which kernel of the runtime stands for a PyTorch operator. Kernels are out variants: they are given their outputs."""
 
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
@@ -51,35 +50,30 @@ STOCK_KERNELS = frozenset(
     + [f"quantized_decomposed::{name}.out" for name in _QUANTIZED.split()]
     + [TO_DIM_ORDER, CLONE_DIM_ORDER, COPY]
 )
-# These keep the elements in row-major order, so they need no kernel: the output is planned on top of the input.
-RESHAPES = frozenset(
-    getattr(getattr(aten, name + suffix), overload)
-    for name, overload in [
-        *((name, "default") for name in ("view", "alias", "detach", "squeeze", "unsqueeze")),
-        ("squeeze", "dim"),
-        ("squeeze", "dims"),
-    ]
-    for suffix in ("", "_copy")
-) | {aten._unsafe_view.default, aten.reshape.default}
-COPIES = frozenset([aten.clone.default, aten._to_copy.default])
 _SET_BY_OUTPUT = ("dtype", "layout", "device", "pin_memory")
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     name: str  # Such as "aten::add.out".
     arguments: tuple[Any, ...]  # The schema of each argument before the outputs.
-
-
-def has_cpu_kernel(target: OpOverload) -> bool:
-    """Whether the stock ExecuTorch runtime can run this operator."""
-    return target in RESHAPES or target in COPIES or kernel_of(target).name in STOCK_KERNELS
 
 
 def copying(target: OpOverload) -> OpOverload:
     """A view operator's `_copy` form, and any other as it is."""
     packet = getattr(aten, f"{target._opname}_copy", None) if target.is_view and target.namespace == "aten" else None
     return getattr(packet, target._overloadname, target)
+
+
+# These keep the elements in row-major order, so they need no kernel: the output is planned on top of the input.
+_SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default)
+_VIEWS = (aten.view.default, aten.alias.default, aten.detach.default, *_SQUEEZES)
+RESHAPES = frozenset([*_VIEWS, *map(copying, _VIEWS), aten._unsafe_view.default, aten.reshape.default])
+COPIES = frozenset([aten.clone.default, aten._to_copy.default])
+
+
+def has_cpu_kernel(target: OpOverload) -> bool:
+    """Whether the stock ExecuTorch runtime can run this operator."""
+    return target in RESHAPES or target in COPIES or kernel_of(target).name in STOCK_KERNELS
 
 
 @cache
@@ -108,7 +102,8 @@ def operator_of(kernel: str) -> OpOverload:
     if namespace == "quantized_decomposed":
         from torch.ao.quantization.fx import _decomposed  # noqa: F401  Registers them.
     packet = getattr(getattr(torch.ops, namespace), name)
-    for target in (getattr(packet, overload) for overload in packet.overloads()):
+    for overload in packet.overloads():
+        target: OpOverload = getattr(packet, overload)
         if not any(argument.is_out for argument in target._schema.arguments) and kernel_of(target).name == kernel:
             return target
     raise AttributeError(kernel)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from arm.formats.container import aligned
+from arm.formats.container import ALIGNMENT
+from arm.formats.layout import aligned
 
 
 @dataclass(eq=False)
@@ -27,6 +28,7 @@ _ORDERS: tuple[Callable[[Block], int], ...] = (
 
 def plan_memory(blocks: Sequence[Block]) -> tuple[dict[Block, int], int]:
     """Each block's aligned offset, and the size of the arena."""
+    sizes = {block: aligned(block.size, ALIGNMENT) for block in blocks}
     neighbours: dict[Block, list[Block]] = {}
     live: list[Block] = []
     least = 0
@@ -35,16 +37,16 @@ def plan_memory(blocks: Sequence[Block]) -> tuple[dict[Block, int], int]:
         for other in neighbours[block]:
             neighbours[other].append(block)
         live = [*neighbours[block], block]
-        least = max(least, sum(aligned(other.size) for other in live))
+        least = max(least, sum(sizes[other] for other in live))
 
     plans = []
     for order in _ORDERS:
         for from_both_ends in (False, True):
             offsets: dict[Block, int] = {}
             for block in sorted(blocks, key=order):
-                taken = sorted((offsets[b], offsets[b] + aligned(b.size)) for b in neighbours[block] if b in offsets)
-                offsets[block] = _place(aligned(block.size), taken, least if from_both_ends else 0)
-            plans.append((offsets, max((offsets[block] + aligned(block.size) for block in blocks), default=0)))
+                taken = sorted((offsets[b], offsets[b] + sizes[b]) for b in neighbours[block] if b in offsets)
+                offsets[block] = _place(sizes[block], taken, least if from_both_ends else 0)
+            plans.append((offsets, max((offsets[block] + sizes[block] for block in blocks), default=0)))
             if plans[-1][1] == least:
                 return plans[-1]
     return min(plans, key=lambda plan: plan[1])

@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from arm.base.errors import InputError
-from arm.formats import ethos_u_payload
-from arm.formats.container import reporting_damage, unpack
+from arm.formats import cortex_m_payload, ethos_u_payload
+from arm.formats.container import payload_of, reporting_damage, unpack
 from arm.formats.flatbuffer import Table
+from arm.formats.layout import aligned
 
 ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
 ARENA_ALIGNMENT = 32
@@ -22,14 +23,14 @@ _INTEGERS = {*range(_INT64 + 1), _BOOL}
 
 
 @dataclass(frozen=True)
-class Step:
+class Instruction:
     name: str  # The operator, the backend, or the kind of instruction.
     layers: Sequence[str] = ()  # Of a Cortex-M delegate.
 
 
 @dataclass
 class Needs:
-    steps: dict[str, list[Step]] = field(default_factory=dict)  # By method, with the default first.
+    steps: dict[str, list[Instruction]] = field(default_factory=dict)  # By method, with the default first.
     step_words: int = 0  # The steps take this many pointers of the arena, and this many bytes besides.
     step_bytes: int = 0
     planned_bytes: int = 0
@@ -43,7 +44,7 @@ class Needs:
 
     @property
     def data_bytes(self) -> int:
-        return _round_up(self.planned_bytes) + _round_up(self.scratch_bytes)
+        return aligned(self.planned_bytes, ARENA_ALIGNMENT) + aligned(self.scratch_bytes, ARENA_ALIGNMENT)
 
     @property
     def ram_bytes(self) -> int:
@@ -52,7 +53,7 @@ class Needs:
     @property
     def arena_bytes(self) -> int:
         """On a 32-bit core."""
-        return _round_up(4 * self.step_words + self.step_bytes) + self.data_bytes
+        return aligned(4 * self.step_words + self.step_bytes, ARENA_ALIGNMENT) + self.data_bytes
 
 
 def needs(pte: bytes) -> Needs:
@@ -98,21 +99,21 @@ def c_definitions(pte: bytes, prefix: str) -> str:
 
 
 def _add_method(found: Needs, program: Table, plan: Table) -> None:
-    planned_bytes = sum(_round_up(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:])
+    planned_bytes = sum(aligned(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:])
     found.planned_bytes = max(found.planned_bytes, planned_bytes)
     steps = found.steps[plan["name"]] = []
     for kind, call in (step["instr_args"] for chain in plan["chains"] for step in chain["instructions"]):
         if kind == "DelegateCall":
             found.step_words += _STEP_WORDS + _ARGUMENT_WORDS * len(call["args"])
             delegate = plan["delegates"][call["delegate_index"]]
-            steps.append(_add_delegate(found, delegate, _payload(program, delegate["processed"])))
+            steps.append(_add_delegate(found, delegate, payload_of(program, delegate)))
         else:
             found.step_words += _STEP_WORDS + _OPERANDS_WORDS
             found.step_bytes += _OPERANDS_BYTES
-            steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Step(kind))
+            steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Instruction(kind))
 
 
-def _add_operator(found: Needs, plan: Table, call: Table) -> Step:
+def _add_operator(found: Needs, plan: Table, call: Table) -> Instruction:
     name = "{name}.{overload}".format(**plan["operators"][call["op_index"]])
     symbol, kind = _operators().get(name, ("", ""))
     values = (plan["values"][index]["val"] for index in call["args"])
@@ -120,18 +121,16 @@ def _add_operator(found: Needs, plan: Table, call: Table) -> Step:
         found.symbols.append(symbol)
     else:
         found.missing_operators.append(name.rstrip("."))
-    return Step(name.rstrip("."))
+    return Instruction(name.rstrip("."))
 
 
-def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Step:
+def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Instruction:
     if delegate["id"] == CORTEX_M:
-        from arm.formats.cortex_m_payload import describe
-
-        description = describe(payload)
+        description = cortex_m_payload.describe(payload)
         found.symbols += ["arm_aot_cortex_m", *description.symbols]
         found.scratch_bytes = max(found.scratch_bytes, description.scratch_bytes)
         found.core = description.core
-        return Step(CORTEX_M, description.layers)
+        return Instruction(CORTEX_M, description.layers)
     if delegate["id"] == ETHOS_U:
         blocks = ethos_u_payload.unpack(payload)
         found.symbols.append("arm_aot_ethos_u")
@@ -140,13 +139,7 @@ def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Step:
         (found.npu_config,) = struct.unpack_from("<I", blocks.commands, 8 if blocks.commands[:4] == b"COP1" else 40)
     else:
         found.missing_backends.append(delegate["id"])
-    return Step(delegate["id"])
-
-
-def _payload(program: Table, reference: Table) -> bytes:
-    index = reference["index"]
-    stored = program["segments"][index] if reference["location"] else program["backend_delegate_data"][index]["data"]
-    return bytes(stored)
+    return Instruction(delegate["id"])
 
 
 @cache
@@ -176,16 +169,12 @@ def _ethos_u_scratch(program: ethos_u_payload.Payload) -> int:
     regions = {1: program.scratch_bytes}
     for place in (*program.inputs, *program.outputs):
         regions[place.region] = max(regions.get(place.region, 0), place.offset + place.nbytes)
-    return sum(map(_round_up, regions.values()))
+    return sum(aligned(size, ARENA_ALIGNMENT) for size in regions.values())
 
 
 def _ethos_u_fast_scratch(compile_specs: list[Table]) -> int:
     specs = {spec["key"]: spec["value"] for spec in compile_specs}
     if "fast_scratch_bytes" in specs:
-        return _round_up(int.from_bytes(specs["fast_scratch_bytes"], "little"))
+        return aligned(int.from_bytes(specs["fast_scratch_bytes"], "little"), ARENA_ALIGNMENT)
     mode = re.search(rb"Dedicated_Sram.?(\d*)", specs.get("compile_flags", b""))  # Upstream's files say no more.
     return 1024 * int(mode[1] or 384) if mode else 0
-
-
-def _round_up(size: int, alignment: int = ARENA_ALIGNMENT) -> int:
-    return size + -size % alignment

@@ -1,5 +1,6 @@
 """Reads an ExecuTorch .pte file, ours or another compiler's, back into a Program."""
 
+import re
 from collections import ChainMap
 from collections.abc import Hashable
 from dataclasses import replace
@@ -19,11 +20,7 @@ from arm.ir.memory import dim_order
 from arm.ir.program import Delegate, DelegateCall, Method, Program, State
 
 aten = torch.ops.aten
-_REQUANTIZE = {
-    f"{namespace}::{op}_per_tensor.out": op
-    for namespace in ("cortex_m", "quantized_decomposed")
-    for op in ("quantize", "dequantize")
-}
+_REQUANTIZE = re.compile(r"(?:cortex_m|quantized_decomposed)::(quantize|dequantize)_per_tensor\.out")
 _IN_PLACE = {"aten::index_put_": "aten::index_put.out"}
 
 
@@ -34,10 +31,6 @@ def read_pte(data: bytes) -> Program:
         return Program({plan["name"]: _Reader(file, plan).method(states) for plan in method_plans(file)}, states)
 
 
-def _kernel_name(operator: Table) -> str:
-    return f"{operator['name']}.{operator['overload']}".rstrip(".")
-
-
 class _Reader:
     """Follows the instructions, and keeps track of the value that each place in memory holds."""
 
@@ -46,7 +39,7 @@ class _Reader:
         self.values = dict(enumerate(value["val"] for value in self.plan["values"]))
         self.steps = [step["instr_args"] for chain in self.plan["chains"] for step in chain["instructions"]]
         self.memory: ChainMap[Hashable, Value] = ChainMap()
-        self.operators = [_kernel_name(operator) for operator in self.plan["operators"]]
+        self.operators = ["{name}.{overload}".format(**operator).rstrip(".") for operator in plan["operators"]]
         calls = (step for kind, step in self.steps if kind == "KernelCall")
         self.updated = {step["args"][0] for step in calls if self.operators[step["op_index"]] == kernels.COPY}
         self.written: set[int] = set()
@@ -100,7 +93,7 @@ class _Reader:
         kind, skip = self.steps[middle - 1]
         if kind != "JumpFalseCall" or not start < middle <= skip["destination_instruction"] <= limit:
             raise InputError("The program has a loop on the CPU, which only the stock ExecuTorch runtime can run.")
-        end = skip["destination_instruction"]
+        end: int = skip["destination_instruction"]
         predicate = self._read(jump["cond_value_index"])
         nodes, memory = self.nodes, self.memory
         branches = []
@@ -111,24 +104,20 @@ class _Reader:
         self.nodes, self.memory = nodes, memory
 
         (_, first), (_, second) = branches
-        places = [
-            p for p, v in first.items() if p in second and (v.numel, v.dtype) == (second[p].numel, second[p].dtype)
-        ]
+        types = {place: (value.numel, value.dtype) for place, value in second.items()}
+        places = [place for place, value in first.items() if types.get(place) == (value.numel, value.dtype)]
         graphs = [Graph([], body, [written[place] for place in places]) for body, written in branches]
         made = {value for graph in graphs for node in graph.nodes for value in node.outputs}
         used = [v for graph in graphs for values in (*(n.inputs for n in graph.nodes), graph.outputs) for v in values]
         operands = list(dict.fromkeys(value for value in used if value not in made and value.data is None))
         outputs = tuple(replace(value, data=None) for value in graphs[0].outputs)
-        nodes.append(
-            Node("cond_if", (predicate, *operands), outputs, Branch(*(replace(g, inputs=operands) for g in graphs)))
-        )
+        attrs = Branch(*(replace(graph, inputs=operands) for graph in graphs))
+        nodes.append(Node("cond_if", (predicate, *operands), outputs, attrs))
         memory.update(zip(places, outputs))
         return end
 
     def _delegate(self, table: Table, args: list[int]) -> None:
-        where = table["processed"]
-        inline = [buffer["data"] for buffer in self.file["backend_delegate_data"]]
-        payload = (self.file["segments"] if where["location"] else inline)[where["index"]]
+        payload = container.payload_of(self.file, table)
         specs = {spec["key"]: spec["value"] for spec in table["compile_specs"]}
         count, fast = (int.from_bytes(specs.pop(key, b""), "little") for key in (INPUT_COUNT, FAST_SCRATCH_BYTES))
         delegate = Delegate(table["id"], None, payload, specs, fast_scratch_bytes=fast)
@@ -146,9 +135,9 @@ class _Reader:
         return index in self.written or index in self.updated or not self.values[index][1]["allocation_info"]
 
     def _kernel(self, name: str, args: list[int]) -> None:
-        if name in _REQUANTIZE:
+        if requantize := _REQUANTIZE.fullmatch(name):
             scale, zero_point, low, high = (self.values[index][1]["value"] for index in args[1:5])
-            op, quant, source = _REQUANTIZE[name], Quant(float(scale), int(zero_point)), self._read(args[0])
+            op, quant, source = requantize[1], Quant(float(scale), int(zero_point)), self._read(args[0])
             source = source if op == "quantize" else self._scaled(source, quant)
             result = self._write(args[-1], quant if op == "quantize" else None)
             self.nodes.append(Node(op, (source,), (result,), Limits((low, high))))
@@ -168,9 +157,8 @@ class _Reader:
         try:
             target = kernels.operator_of(_IN_PLACE.get(name, name))
         except AttributeError:
-            raise InputError(
-                f"The program calls {name}, which is unknown. If it is a custom operator, load its library first."
-            ) from None
+            fix = "If it is a custom operator, load its library first."
+            raise InputError(f"The program calls {name}, which is unknown. {fix}") from None
         inputs: list[Value] = []
 
         def argument(index: int) -> Any:
@@ -226,9 +214,8 @@ class _Reader:
 
     def _place(self, index: int) -> Hashable:
         tensor = self.values[index][1]
-        return (
-            tuple(tensor["allocation_info"].values()) if tensor["allocation_info"] and all(tensor["sizes"]) else index
-        )
+        where = tensor["allocation_info"]
+        return tuple(where.values()) if where and all(tensor["sizes"]) else index
 
     def _write(self, index: int, quant: Quant | None = None) -> Value:
         self.written.add(index)
@@ -252,10 +239,8 @@ class _Reader:
     def _add_state(self, index: int) -> None:
         value = self.memory.maps[-1][self._place(index)] = self._type(index)
         known = self.values[index][1]["data_buffer_idx"]
-        self.states[index] = (
-            value,
-            self._data(index) if known else torch.zeros((), dtype=value.dtype).expand(value.shape),
-        )
+        initial = self._data(index) if known else torch.zeros((), dtype=value.dtype).expand(value.shape)
+        self.states[index] = value, initial
 
     def _data(self, index: int) -> torch.Tensor:
         value, tensor = self._type(index), self.values[index][1]

@@ -1,6 +1,6 @@
 """Writes a Program as an ExecuTorch .pte file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from arm.base.options import Options
 from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
+from arm.formats.layout import aligned
 from arm.formats.memory_plan import Block, plan_memory
 from arm.formats.tensors import DTYPE_CODES, table_of, to_bytes
 from arm.ir.attributes import Call, InputRef
@@ -23,21 +24,9 @@ FAST_SCRATCH_BYTES = "fast_scratch_bytes"
 
 _BEFORE_FIRST_STEP = -1
 _SCALAR_KINDS = {bool: "Bool", int: "Int", float: "Double", str: "String"}
-_LIST_KINDS = {
-    "bool": "BoolList",
-    "int": "IntList",
-    "float": "DoubleList",
-    "Tensor": "TensorList",
-    "Optional[Tensor]": "OptionalTensorList",
-}
+_LIST_KINDS = {"bool": "BoolList", "int": "IntList", "float": "DoubleList"}
+_LIST_KINDS |= {"Tensor": "TensorList", "Optional[Tensor]": "OptionalTensorList"}
 _CORTEX_M_TYPES = (torch.int8, torch.int16)
-
-
-@dataclass(frozen=True)
-class Pte:
-    data: bytes
-    planned_bytes: int  # The arena of its inputs, outputs, states and temporaries.
-    kernels: tuple[str, ...] = ()  # Those that it needs, such as "aten::add.out".
 
 
 @dataclass(eq=False)
@@ -47,19 +36,18 @@ class _Tensor:
     index: int
     type: Value
     block: Block | None
+    table: Table
 
 
-def write_pte(program: Program, options: Options) -> Pte:
+def write_pte(program: Program, options: Options) -> bytes:
     file = _File(program, on_cortex_m=options.target.is_cpu or bool(options.target.core and not options.direct_drive))
-    methods = {name: _Method(file) for name in program.methods}
-    plans = [method.plan(name, program.methods[name]) for name, method in methods.items()]
+    plans = [_Method(file).plan(name, method) for name, method in program.methods.items()]
     planned_bytes = max(plan["non_const_buffer_sizes"][1] for plan in plans)
     for plan in plans:  # One buffer serves them all, since their states are in it.
         plan["non_const_buffer_sizes"] = [0, planned_bytes]
-    constants = _scale_methods(program) | ({"method_count": len(plans)} if list(methods) != ["forward"] else {})
-    plans += [_constant_method(name, value) for name, value in constants.items()]
-    data = container.pack(plans, file.payloads, list(file.constants), list(file.initial_states))
-    return Pte(data, planned_bytes, tuple(dict.fromkeys(name for m in methods.values() for name in m.operators)))
+    for name, number in _constant_methods(program).items():
+        plans.append(_plan(name, [(_SCALAR_KINDS[type(number)], {"value": number})], [], [0], []))
+    return container.pack(plans, file.payloads, list(file.constants), list(file.initial_states))
 
 
 def instruction_nodes(program: Program) -> list[Node | None]:
@@ -81,18 +69,16 @@ def compile_specs(node: Node[DelegateCall]) -> dict[str, bytes]:
     return delegate.compile_specs | {key: count.to_bytes(4, "little") for key, count in counts.items() if count}
 
 
-def _scale_methods(program: Program) -> dict[str, float | int]:
+def _constant_methods(program: Program) -> dict[str, float | int]:
     constants: dict[str, float | int] = {}
     for name, method in program.methods.items():
         for side, values in (("input", method.inputs), ("output", method.outputs)):
             for i, quant in ((i, value.quant) for i, value in enumerate(values) if value.quant):
                 constants[f"{scale_prefix(name)}{side}{i}_scale"] = float(quant.scale)
                 constants[f"{scale_prefix(name)}{side}{i}_zp"] = int(quant.zero_point)
+    if list(program.methods) != ["forward"]:
+        constants["method_count"] = len(program.methods)
     return constants
-
-
-def _constant_method(name: str, value: float | int) -> Table:
-    return _plan(name, [(_SCALAR_KINDS[type(value)], {"value": value})], [], [0], [])
 
 
 def _plan(name: str, values: list[Any], inputs: list[int], outputs: list[int], steps: list[Any]) -> Table:
@@ -125,9 +111,8 @@ class _File:
 
     def __init__(self, program: Program, on_cortex_m: bool) -> None:
         self.states, self.on_cortex_m = program.states, on_cortex_m
-        *starts, self.state_bytes = accumulate(
-            (container.aligned(s.initial.nbytes) for s in self.states.values()), initial=0
-        )
+        sizes = (aligned(state.initial.nbytes, container.ALIGNMENT) for state in self.states.values())
+        *starts, self.state_bytes = accumulate(sizes, initial=0)
         self.state_offsets = dict(zip(self.states, starts))
         self.payloads: dict[bytes, int] = {}
         self.constants: dict[bytes, int] = {}
@@ -161,14 +146,12 @@ class _Method:
         self._store(results[len(outputs) :], list(states.values()))
         self._use(outputs)
         fixed = {tensor.block: self.file.state_offsets[state] for state, tensor in states.items()}
-        offsets, size = plan_memory(
-            list(dict.fromkeys(t.block for t in self.tensors if t.block and t.block not in fixed))
-        )
+        blocks = dict.fromkeys(tensor.block for tensor in self.tensors if tensor.block)
+        offsets, size = plan_memory([block for block in blocks if block not in fixed])
         for tensor in self.tensors:
             if block := tensor.block:
                 high, low = divmod(fixed[block] if block in fixed else self.file.state_bytes + offsets[block], 1 << 32)
-                where = {"memory_id": 1, "memory_offset_low": low, "memory_offset_high": high}
-                self.values[tensor.index][1]["allocation_info"] = where
+                tensor.table["allocation_info"] = {"memory_id": 1, "memory_offset_low": low, "memory_offset_high": high}
         names = (operator.partition(".") for operator in self.operators)
         return _plan(name, self.values, [t.index for t in inputs], [t.index for t in outputs], self.steps) | {
             "operators": [{"name": operator, "overload": overload} for operator, _, overload in names],
@@ -179,20 +162,14 @@ class _Method:
     def _state(self, name: str, value: Value) -> _Tensor:
         tensor = self._planned(value, _BEFORE_FIRST_STEP)
         initial = _intern(self.file.initial_states, to_bytes(self.file.states[name].initial, value))
-        self.values[tensor.index][1].update(
-            data_buffer_idx=initial + 1, extra_tensor_info={"fully_qualified_name": name}
-        )
+        tensor.table.update(data_buffer_idx=initial + 1, extra_tensor_info={"fully_qualified_name": name})
         return tensor
 
     def _graph(self, graph: Graph, inputs: Sequence[_Tensor], wanted: Sequence[Value]) -> list[_Tensor]:
         """Emits the nodes, and gives the outputs in the dim orders of `wanted`."""
         self.held = {value: (tensor,) for value, tensor in zip(graph.inputs, inputs, strict=True)}
-        emitters = {
-            "call": self._call,
-            "delegate": self._delegate,
-            "quantize": self._requantize,
-            "dequantize": self._requantize,
-        }
+        emitters: dict[str, Callable[[Node], list[_Tensor]]] = {"call": self._call, "delegate": self._delegate}
+        emitters["quantize"] = emitters["dequantize"] = self._requantize
         for node in graph.pruned().nodes:
             start, results = len(self.steps), emitters[node.op](node)
             if len(self.steps) > start:
@@ -228,7 +205,8 @@ class _Method:
     def _call(self, node: Node[Call]) -> list[_Tensor]:
         target = node.attrs.target
         if target in kernels.COPIES:
-            return [self._convert(self._any(node.inputs[0]), node.output)]
+            held = self.held.get(node.inputs[0])  # In whatever dim order it was made.
+            return [self._convert(held[0] if held else self._laid(node.inputs[0]), node.output)]
         if target in kernels.RESHAPES:
             return [self._view(self._laid(node.inputs[0]), replace(node.output, dim_order=None))]
 
@@ -288,10 +266,6 @@ class _Method:
         self._kernel(kernels.COPY, [destination, source, False, destination])
         return destination
 
-    def _any(self, value: Value) -> _Tensor:
-        """The tensor that holds a value, in whatever dim order it was made."""
-        return self.held[value][0] if value in self.held else self._laid(value)
-
     def _laid(self, value: Value, order: tuple[int, ...] | None = None) -> _Tensor:
         """The tensor that holds a value in a dim order, by default row-major."""
         wanted, held = replace(value, dim_order=order), self.held.get(value, ())
@@ -314,7 +288,7 @@ class _Method:
         return result
 
     def _view(self, source: _Tensor, value: Value) -> _Tensor:
-        return self._tensor(value, source.block, 0 if source.block else self.values[source.index][1]["data_buffer_idx"])
+        return self._tensor(value, source.block, 0 if source.block else source.table["data_buffer_idx"])
 
     def _constant(self, value: Value) -> _Tensor:
         assert value.data is not None, "a value is used before it is made"
@@ -328,9 +302,10 @@ class _Method:
         return self._tensor(value, Block(value.nbytes, first, first))
 
     def _tensor(self, value: Value, block: Block | None, buffer: int = 0) -> _Tensor:
-        self.tensors.append(_Tensor(len(self.values), value, block))
-        self.values.append(("Tensor", table_of(value) | {"data_buffer_idx": buffer}))
-        return self.tensors[-1]
+        tensor = _Tensor(len(self.values), value, block, table_of(value) | {"data_buffer_idx": buffer})
+        self.tensors.append(tensor)
+        self.values.append(("Tensor", tensor.table))
+        return tensor
 
     def _kernel(self, name: str, args: list[Any]) -> None:
         self._step("KernelCall", {"op_index": _intern(self.operators, name)}, args)

@@ -6,25 +6,11 @@ from arm.formats.flatbuffer import Table
 from arm.ir.graph import Value
 from arm.ir.memory import dim_order, from_memory, to_memory
 
-DTYPES = {
-    0: torch.uint8,
-    1: torch.int8,
-    2: torch.int16,
-    3: torch.int32,
-    4: torch.int64,
-    5: torch.float16,
-    6: torch.float32,
-    7: torch.float64,
-    9: torch.complex64,
-    10: torch.complex128,
-    11: torch.bool,
-    15: torch.bfloat16,
-    23: torch.float8_e5m2,
-    24: torch.float8_e4m3fn,
-    27: torch.uint16,
-    28: torch.uint32,
-    29: torch.uint64,
-}
+_SIGNED = {1: torch.int8, 2: torch.int16, 3: torch.int32, 4: torch.int64}
+_UNSIGNED = {0: torch.uint8, 11: torch.bool, 27: torch.uint16, 28: torch.uint32, 29: torch.uint64}
+_FLOATS = {5: torch.float16, 6: torch.float32, 7: torch.float64, 15: torch.bfloat16}
+_FLOATS |= {9: torch.complex64, 10: torch.complex128, 23: torch.float8_e5m2, 24: torch.float8_e4m3fn}
+DTYPES = _SIGNED | _UNSIGNED | _FLOATS  # By ExecuTorch's ScalarType.
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 

@@ -1,5 +1,7 @@
 """Graphs to and from TOSA 1.0 flatbuffers."""
 
+import importlib
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import tosa_serializer as ts
+from numpy.typing import NDArray
 
 from arm.base.errors import InputError
 from arm.ir.graph import INT4, INT48, Graph, Node, Value
@@ -71,13 +74,13 @@ def serialize_with_nodes(graph: Graph, locations: bool = False) -> tuple[bytes, 
     return file.serialize(), main
 
 
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     """In the type that Arm's tools expect: integers are signed, and bfloat16 is that of ml_dtypes."""
     tensor = tensor.detach().contiguous()
     if tensor.dtype == torch.bfloat16:
         import ml_dtypes
 
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return tensor.view(UNSIGNED.get(tensor.dtype, tensor.dtype)).numpy()
 
 
@@ -88,9 +91,9 @@ def _numbers(numbers: Any, dtype: torch.dtype) -> torch.Tensor:
 
 class _Block:
     def __init__(self, block: Any, prefix: str, regions: list[Graph], locations: bool) -> None:
-        self.block, self.prefix, self.regions, self.locations = block, prefix, regions, locations
+        self.block, self.regions, self.locations = block, regions, locations
         self.names: dict[Value, str] = {}
-        self.count = 0
+        self.fresh_names = (f"{prefix}t{number}" for number in itertools.count(1))
         self.nodes: list[Node | None] = []
 
     def write(self, graph: Graph) -> list[Node | None]:
@@ -107,17 +110,13 @@ class _Block:
             self.block.addOutput(self.name(value))
         return self.nodes
 
-    def fresh_name(self) -> str:
-        self.count += 1
-        return f"{self.prefix}t{self.count}"
-
     def name(self, value: Value) -> str:
         if value not in self.names:
             self.names[value] = self.tensor(value.shape, value.dtype, value.data)
         return self.names[value]
 
     def tensor(self, shape: Sequence[int], dtype: torch.dtype, data: torch.Tensor | None) -> str:
-        name = self.fresh_name()
+        name = next(self.fresh_names)
         self.block.addTensor(name, list(shape), _DTYPES[dtype], None if data is None else to_numpy(data).reshape(-1))
         if data is not None:
             self.operator("const", [], [name])
@@ -138,7 +137,7 @@ class _Block:
     def operand(self, node: Node, name: str) -> str:
         numbers = node.output.shape if name == "shape" else 0 if name == "weight_zp" else getattr(node.attrs, name)
         if name in _SHAPES:
-            sizes, shape = np.array(numbers, np.int64).reshape(-1), self.fresh_name()
+            sizes, shape = np.array(numbers, np.int64).reshape(-1), next(self.fresh_names)
             self.block.addShape(shape, len(sizes), sizes)
             self.operator("const_shape", [], [shape])
             return shape
@@ -152,8 +151,10 @@ class _Block:
         match name:
             case "nan_mode":
                 return ts.NanPropagationMode.PROPAGATE
+            case "acc_type" if node.output.dtype.is_floating_point:
+                return _DTYPES[torch.float32]
             case "acc_type":
-                return _DTYPES[_accumulator(node)]
+                return _DTYPES[INT48 if node.output.dtype == INT48 else torch.int32]
             case "min_val" | "max_val":
                 return _numbers(getattr(node.attrs, name[:3]), node.output.dtype).view(torch.uint8).tolist()
             case "mode":
@@ -171,12 +172,6 @@ class _Block:
                 return f"graph{len(self.regions) - 1}"
         field = name != "local_bound" and getattr(node.attrs, name)
         return list(field) if isinstance(field, tuple) else field
-
-
-def _accumulator(node: Node) -> torch.dtype:
-    if node.output.dtype.is_floating_point:
-        return torch.float32
-    return INT48 if node.output.dtype == INT48 else torch.int32
 
 
 def deserialize(data: bytes) -> Graph:
@@ -205,11 +200,11 @@ def _list(table: Any, field: str) -> list[Any]:
     return [getattr(table, field)(i) for i in range(getattr(table, f"{field}Length")())]
 
 
-def _bytes(table: Any, field: str = "Data") -> np.ndarray:
+def _bytes(table: Any, field: str = "Data") -> NDArray[np.uint8]:
     return getattr(table, f"{field}AsNumpy")() if getattr(table, f"{field}Length")() else np.zeros(0, np.uint8)
 
 
-def _decode(raw: np.ndarray, dtype: torch.dtype, count: int) -> torch.Tensor:
+def _decode(raw: NDArray[np.uint8], dtype: torch.dtype, count: int) -> torch.Tensor:
     if dtype == INT4:
         return torch.from_numpy(np.stack([raw << 4, raw], axis=1).view(np.int8).reshape(-1)[:count] >> 4)
     if dtype == INT48:
@@ -225,8 +220,7 @@ def _read_block(block: Any, blocks: dict[bytes, Any]) -> Graph:
         data = _decode(raw, dtype, math.prod(shape)).reshape(shape) if len(raw) else None
         values[tensor.Name()] = Value(shape, dtype, data=data)
     for sizes in _list(block, "Shapes"):
-        data = torch.from_numpy(_bytes(sizes)[: 8 * sizes.Rank()].view(np.int64).copy())
-        values[sizes.Name()] = Value.constant(data)
+        values[sizes.Name()] = Value.constant(torch.tensor(_bytes(sizes)[: 8 * sizes.Rank()].view(np.int64)))
     nodes = []
     for operator in _list(block, "Operators"):
         op = ts.Op(operator.Op()).name.lower()
@@ -262,8 +256,6 @@ def _read_node(op: str, operator: Any, inputs: list[Value], outputs: list[Value]
 
 
 def _read_fields(op: str, operator: Any, dtype: torch.dtype, blocks: dict[bytes, Any]) -> dict[str, Any]:
-    import importlib
-
     from tosa.Attribute import Attribute
 
     kind = next(name for name, code in vars(Attribute).items() if code == operator.AttributeType())

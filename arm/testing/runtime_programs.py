@@ -30,7 +30,7 @@ def options(target: str = "ethos-u55-128", direct_drive: bool = False) -> Option
 
 
 def written(program: Program, target: str = "ethos-u55-128") -> bytes:
-    return write_pte(program, options(target)).data
+    return write_pte(program, options(target))
 
 
 def quantize(

@@ -51,7 +51,7 @@ def test_stored_file_of_upstreams():
 
 def test_the_stock_runtime_checks_a_bundle():
     x = torch.randn(1, 3, 2, 2).contiguous(memory_format=torch.channels_last)
-    pte = write_pte(traced(torch.relu, x), U55).data
+    pte = write_pte(traced(torch.relu, x), U55)
     data = write_bundle(pte, {"forward": [Case([x.contiguous()], [x.relu()]), Case([x], [x.relu() + 1])]})
     assert data.index(pte) % 32 == 0
     torch.testing.assert_close(read_bundle(data).suites["forward"][0].inputs, [x])
@@ -79,7 +79,7 @@ def test_header_compiles_and_holds_the_program(tmp_path, language, standard):
     flag = Value((), torch.bool)
     y = Node("dequantize", (x,), (Value(x.shape, torch.float32, dim_order=x.dim_order),), Limits())
     pte = write_pte(Program.of(Graph([x, flag], [y], [y.output])), U55)
-    (tmp_path / "model.h").write_text(write_header(pte.data, "8 bit */ net"))
+    (tmp_path / "model.h").write_text(write_header(pte, "8 bit */ net"))
     (tmp_path / "main.c").write_text(
         """
         #include <stdio.h>
@@ -97,7 +97,7 @@ def test_header_compiles_and_holds_the_program(tmp_path, language, standard):
     flags = ["-x", language, f"-std={standard}", "-Wall", "-Werror", "-pedantic", "-static"]
     subprocess.run([find_program("g++"), *flags, "main.c", "-o", "main"], cwd=tmp_path, check=True)
     printed = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout
-    assert printed == b"2 3 2 0 -1 1e-05 128 96 128 1 0\n" + pte.data
+    assert printed == b"2 3 2 0 -1 1e-05 128 96 128 1 0\n" + pte
 
 
 def test_etrecord_ties_instructions_to_operators():

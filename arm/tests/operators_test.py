@@ -39,7 +39,7 @@ def test_case_on_the_cpu(name):
     import executorch.kernels.quantized  # noqa: F401  Registers its kernels, once the runtime is loaded.
 
     built = build(CASES[name], "TOSA-1.0+FP", delegate=False)
-    program = Runtime.get().load_program(built.pte.data)
+    program = Runtime.get().load_program(built.pte)
     outputs = program.load_method("forward").execute([x.clone() for x in built.case.inputs])
     assert_like_eager(built, [torch.as_tensor(y) for y in outputs])
 

@@ -6,6 +6,7 @@ from torch import nn, randn
 from arm.base.errors import CheckError, InputError
 from arm.testing.cases.case import Case, integers
 from arm.testing.cases.harness import assert_like_eager, build, check
+from arm.testing.programs import kernels_of
 
 torch.manual_seed(0)
 X, U55 = randn(2, 8), "ethos-u55-128"
@@ -21,13 +22,13 @@ twice.register_fake(torch.empty_like)
 
 
 def on_stock_runtime(built):
-    program = Runtime.get().load_program(built.pte.data)
+    program = Runtime.get().load_program(built.pte)
     return program.load_method("forward").execute(list(built.case.inputs))
 
 
 def test_a_custom_operator_runs_between_two_delegates():
     built = check(Case("", lambda x: twice(x.tanh()).sigmoid(), X, on_cpu=CUSTOM), U55)
-    assert "partition_test::twice.out" in built.pte.kernels and len(built.program.delegates()) == 2
+    assert "partition_test::twice.out" in kernels_of(built.pte) and len(built.program.delegates()) == 2
     (call,) = (node for node in built.program.default.graph.nodes if node.op == "call")
     assert "case.py" in call.origin.source
 
@@ -41,7 +42,7 @@ def test_parallel_branches_share_their_delegates():
 
 def test_moves_between_cpu_operators_get_no_delegate():
     built = check(Case("", lambda x: twice(twice(x).T[1:].flatten()), X, on_cpu=CUSTOM), U55)
-    assert not built.program.delegates() and not any("quantize" in name for name in built.pte.kernels)
+    assert not built.program.delegates() and not any("quantize" in name for name in kernels_of(built.pte))
 
 
 def test_fallback_error_names_each_operator_and_its_line():
@@ -77,7 +78,7 @@ def small_network():
 def test_quantization_without_delegation_stores_int8_weights():
     case = small_network()
     built = build(case, "TOSA-1.0+INT", delegate=False)
-    assert len(built.pte.data) < len(build(case, "TOSA-1.0+INT", delegate=False, quantize=False).pte.data) / 2
+    assert len(built.pte) < len(build(case, "TOSA-1.0+INT", delegate=False, quantize=False).pte) / 2
     assert [node.op for node in built.program.default.graph.nodes].count("quantize") == 4
     assert_like_eager(built, built.run("builtin"))
     import executorch.kernels.quantized  # noqa: F401  Registers the kernels.
@@ -91,4 +92,4 @@ def test_quantization_without_delegation_stores_int8_weights():
 )
 def test_only_cortex_m_systems_get_cortex_m_operators(target, options, namespace):
     built = build(small_network(), target, delegate=False, quantize=True, **options)
-    assert {name.partition("::")[0] for name in built.pte.kernels if "per_tensor" in name} == {namespace}
+    assert {name.partition("::")[0] for name in kernels_of(built.pte) if "per_tensor" in name} == {namespace}

@@ -18,6 +18,7 @@ from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.formats import kernels
 from arm.formats.memory_plan import Block, plan_memory
+from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import write_pte
 from arm.ir.attributes import Limits
@@ -48,8 +49,8 @@ def stock(data, method="forward"):
 
 def runners(program):
     """Every way to run a program of CPU operators: as it is, read back, written twice, and on the stock runtime."""
-    data = write_pte(program, TOSA).data
-    again = write_pte(read_pte(data), TOSA).data
+    data = write_pte(program, TOSA)
+    again = write_pte(read_pte(data), TOSA)
     return [Executor(program).run, Executor(read_pte(data)).run, stock(data), stock(again)]
 
 
@@ -133,26 +134,25 @@ def test_random_programs_keep_their_states():
 
 
 def test_a_state_is_written_in_place_unless_its_producer_reads_it():
-    assert kernels.COPY not in write_pte(accumulator(), TOSA).kernels
+    assert kernels.COPY not in kernels_of(write_pte(accumulator(), TOSA))
     total = Value((4,), torch.float32)
     counter = stateful(graph_of([total], [call(aten.add.Tensor, total, 1)]), [torch.zeros(4)])
-    assert kernels.COPY in write_pte(counter, TOSA).kernels
+    assert kernels.COPY in kernels_of(write_pte(counter, TOSA))
 
 
 def test_a_delegate_and_its_state_survive_the_file():
     pte = write_pte(accumulator(), U55)
-    program = read_pte(pte.data)
+    program = read_pte(pte)
     (delegate,) = (node.attrs.delegate for node in program.default.graph.nodes if node.op == "delegate")
     assert (delegate.backend, delegate.payload) == ("Adder", b"adds its inputs")
     assert (delegate.compile_specs, delegate.fast_scratch_bytes) == ({"target": b"any"}, 64)
-    assert pte.data.index(delegate.payload) % 16 == 0
+    assert pte.index(delegate.payload) % 16 == 0
     assert [value.quant for value in program.default.graph.outputs] == [Quant(0.25, -3), None, None]
-    assert kernels_of(pte.data) == pte.kernels
     machine = executor(program, add_quantized)
     assert [machine.run([torch.full((2, 4), 0.5)])[1][0, 0].item() for _ in range(3)] == [3, 4, 5]
-    assert (stock(pte.data, "output0_scale")([]), stock(pte.data, "output0_zp")([])) == ([0.25], [-3])
+    assert (stock(pte, "output0_scale")([]), stock(pte, "output0_zp")([])) == ([0.25], [-3])
 
-    file = deserialize_pte_binary(pte.data)
+    file = deserialize_pte_binary(pte)
     steps = [step.instr_args for step in file.program.execution_plan[0].chains[0].instructions]
     assert [len(step.args) for step in steps if isinstance(step, schema.DelegateCall)] == [3]
     assert file.mutable_data[1].storage == torch.ones(8).numpy().tobytes()
@@ -186,7 +186,7 @@ def test_quantize_equals_the_stock_kernels(dtype):
 )
 def test_quantize_namespace(target, direct_drive, dtype, namespace):
     pte = write_pte(round_trip(dtype), Options(TARGETS[target], direct_drive=direct_drive))
-    assert pte.kernels == (f"{namespace}::quantize_per_tensor.out", f"{namespace}::dequantize_per_tensor.out")
+    assert kernels_of(pte) == (f"{namespace}::quantize_per_tensor.out", f"{namespace}::dequantize_per_tensor.out")
 
 
 def test_views_and_equal_constants_take_no_room():
@@ -195,8 +195,8 @@ def test_views_and_equal_constants_take_no_room():
     pte = write_pte(
         Program.of(graph_of([x], [call(aten.view.default, added, [16, 16]), Value.constant(weights)])), TOSA
     )
-    assert (pte.kernels, pte.planned_bytes) == (("aten::add.out",), 2048)
-    assert pte.data.count(weights.numpy().tobytes()) == 1
+    assert (kernels_of(pte), needs(pte).planned_bytes) == (("aten::add.out",), 2048)
+    assert pte.count(weights.numpy().tobytes()) == 1
 
 
 def test_planned_blocks_never_overlap_and_chains_are_tight():
@@ -232,10 +232,10 @@ def test_custom_operator():
 
     x = Value((2,), torch.float32)
     pte = write_pte(Program.of(graph_of([x], [call(torch.ops.pte_test.pick.default, x, [True, False])])), TOSA)
-    assert pte.kernels == ("pte_test::pick.out",) and not kernels.has_cpu_kernel(torch.ops.pte_test.pick.default)
-    assert Executor(read_pte(pte.data)).run([torch.ones(2)])[0].tolist() == [2, 0]
+    assert kernels_of(pte) == ("pte_test::pick.out",) and not kernels.has_cpu_kernel(torch.ops.pte_test.pick.default)
+    assert Executor(read_pte(pte)).run([torch.ones(2)])[0].tolist() == [2, 0]
     with pytest.raises(InputError, match=r"pte_test::pack.*load its library"):
-        read_pte(pte.data.replace(b"pick", b"pack"))
+        read_pte(pte.replace(b"pick", b"pack"))
 
 
 def test_reads_what_exir_writes():
@@ -257,7 +257,7 @@ def test_reads_what_exir_writes():
 
 
 def test_bad_files_are_input_errors():
-    data = write_pte(accumulator(), U55).data
+    data = write_pte(accumulator(), U55)
     for size in range(0, len(data), 7):
         with pytest.raises(InputError, match=r"truncated|Not a \.pte"):
             read_pte(data[:size])

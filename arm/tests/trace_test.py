@@ -149,13 +149,13 @@ def test_what_cannot_be_traced_is_a_clear_error(model, message):
 
 
 def steps_of(built):
-    return [node.op for node in read_pte(built.pte.data).default.graph.nodes]
+    return [node.op for node in read_pte(built.pte).default.graph.nodes]
 
 
 @pytest.mark.parametrize("target", ["TOSA-1.0+INT", "TOSA-1.0+FP", "ethos-u55-128"])
 def test_a_channels_last_input_is_read_as_it_lies(target):
     built = check(Case("", nn.Conv2d(3, 4, 3), LAST), target)
-    graph = read_pte(built.pte.data).default.graph
+    graph = read_pte(built.pte).default.graph
     assert graph.inputs[0].dim_order == graph.outputs[0].dim_order == (0, 2, 3, 1)
     (delegate,) = (node.attrs.delegate for node in built.program.default.graph.nodes if node.op == "delegate")
     assert "call" not in steps_of(built) and all(node.op != "transpose" for node in delegate.graph.nodes)
@@ -163,7 +163,7 @@ def test_a_channels_last_input_is_read_as_it_lies(target):
 
 def test_each_output_keeps_its_dim_order():
     built = check(Case("", lambda x: (x.relu(), x.relu().contiguous()), LAST), "TOSA-1.0+INT")
-    orders = [value.dim_order or (0, 1, 2, 3) for value in read_pte(built.pte.data).default.graph.outputs]
+    orders = [value.dim_order or (0, 1, 2, 3) for value in read_pte(built.pte).default.graph.outputs]
     assert orders == [(0, 2, 3, 1), (0, 1, 2, 3)]
 
 

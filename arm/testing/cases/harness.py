@@ -16,10 +16,11 @@ from arm.engines.job import Job
 from arm.engines.table import ENGINES
 from arm.formats.kernels import STOCK_KERNELS
 from arm.formats.pte_reader import read_pte
-from arm.formats.pte_writer import Pte, write_pte
+from arm.formats.pte_writer import write_pte
 from arm.frontend.torch_source import TorchSource
 from arm.ir.program import Program
 from arm.testing.cases.case import GROUPS, Case, reason_on
+from arm.testing.programs import kernels_of
 
 _FLOAT_DB = {torch.float32: 80.0, torch.float64: 80.0, torch.float16: 45.0, torch.bfloat16: 28.0}
 
@@ -29,14 +30,14 @@ class Built:
     case: Case
     options: Options
     program: Program  # As compiled, with each CPU operator's reason.
-    pte: Pte
+    pte: bytes
 
     def run(self, engine: str) -> list[Tensor]:
         """From the file's bytes, so that its memory plan, layouts and argument order count."""
-        loaded = read_pte(self.pte.data)
+        loaded = read_pte(self.pte)
         for read, compiled in zip(loaded.delegates(), self.program.delegates(), strict=True):
             read.graph = compiled.graph
-        return ENGINES[engine].start(Job(self.pte.data, loaded, self.options.target)).run(self.case.inputs, "forward")
+        return ENGINES[engine].start(Job(self.pte, loaded, self.options.target)).run(self.case.inputs, "forward")
 
     def reasons(self) -> list[str]:
         """Why each operator is on the CPU. The casts of int64 and float64 at a delegate's edge are not operators."""
@@ -83,7 +84,7 @@ def check(case: Case, target: str, **options: Any) -> Built:
         assert not reasons, f"left on the CPU: {reasons}"
     else:
         assert any(expected in reason for reason in reasons), f"{expected!r} is not among {reasons}"
-    missing = [name for name in built.pte.kernels if name.startswith("aten::") and name not in STOCK_KERNELS]
+    missing = [name for name in kernels_of(built.pte) if name.startswith("aten::") and name not in STOCK_KERNELS]
     assert not missing, f"the runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)

@@ -12,7 +12,8 @@ from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
 from arm.compiler.backends.cortex_m.memory import Buffer, plan
 from arm.compiler.backends.cortex_m.selection import select_kernels
 from arm.formats import cortex_m_payload as payload
-from arm.formats.cortex_m_payload import FIRST_ARGUMENT, PAYLOAD, SCRATCH, Isa, Operand, Record, aligned
+from arm.formats.cortex_m_payload import FIRST_ARGUMENT, PAYLOAD, SCRATCH, Isa, Operand, Record
+from arm.formats.layout import aligned
 from arm.formats.needs import CORTEX_M
 from arm.ir.graph import INT48, Graph, Value
 from arm.ir.passes import PassRunner
@@ -51,16 +52,15 @@ def compile_partition(graph: Graph, target: Target) -> Delegate:
         else:
             if (data := owner.data.numpy().tobytes()) not in offsets:
                 offsets[data] = len(constants)
-                constants.extend(data.ljust(aligned(len(data)), b"\0"))
+                constants.extend(data.ljust(aligned(len(data), payload.ALIGNMENT), b"\0"))
             space, offset = PAYLOAD, offset + offsets[data]
         return Operand(space, _TYPES[stored_type(value)], offset, value.numel)
 
     records, costs = [], []
     for index, (layer, area) in enumerate(zip(layers, work)):
         work_area = Operand(SCRATCH, _TYPES[torch.int32], area.offset, area.size // 4)
-        records.append(
-            Record(layer.kernel, [operand(layer.output), work_area, *map(operand, layer.inputs)], layer.parameters)
-        )
+        operands = [operand(layer.output), work_area, *map(operand, layer.inputs)]
+        records.append(Record(layer.kernel, operands, layer.parameters))
         costs.append(LayerCost(layer.origin, layer.kernel, 0, _in_use(in_scratch, index)))
     if max(scratch_bytes, len(constants), *(value.nbytes for value in arguments)) > payload.MAX_BYTES:
         raise Unsupported("the Cortex-M delegate takes less than 1 GiB of weights, and as much of activations")
@@ -104,9 +104,7 @@ def _buffers(selection: Selection, layers: list[Layer], arguments: dict[Value, i
 
 def _in_use(buffers: list[Buffer], layer: int) -> int:
     total = end = 0
-    for start, size in sorted(
-        (buffer.offset, buffer.size) for buffer in buffers if buffer.first <= layer <= buffer.last
-    ):
+    for start, size in sorted((each.offset, each.size) for each in buffers if each.first <= layer <= each.last):
         total += max(0, start + size - max(start, end))
         end = max(end, start + size)
     return total

@@ -17,7 +17,7 @@ BLOCK_BYTES = 512
 _MAX_RANK = 6
 
 # As in block.h.
-Op = IntEnum(  # type: ignore[misc]
+Op = IntEnum(
     "Op",
     "LOAD CONSTANT DUPLICATE ABS CLZ WRAP AFFINE CLAMP SCALE LOOK_UP_8 LOOK_UP_16 ADD SUB MUL DIV MIN MAX AND OR XOR "
     "SHIFT_LEFT SHIFT_RIGHT_LOGICAL SHIFT_RIGHT EQUAL GREATER GREATER_EQUAL SELECT",
@@ -44,13 +44,13 @@ def fill(output: Value, value: int) -> Layer:
     return _program_layer(output, [], [(Op["CONSTANT"], value)])
 
 
-def lower_expression(selection: Selection, root: Node, taken: set[Node]) -> list[Layer]:
+def select_expression(selection: Selection, root: Node, taken: set[Node]) -> list[Layer]:
     """Takes in as many of the nodes before `root` as it can, but for those that are `taken` by a quicker kernel."""
     nodes = {root.output: root}
     pending = list(root.inputs)
     for value in pending:
         sole = selection.sole_producer(value)
-        node = sole or _widening(value)
+        node = sole or _extension(value)
         if value in nodes or not node or node in taken or not is_elementwise(node) or value.shape != root.output.shape:
             continue
         grown = nodes | {value: node}
@@ -60,8 +60,8 @@ def lower_expression(selection: Selection, root: Node, taken: set[Node]) -> list
     return _as_table(root.output, nodes) or _as_program(root.output, nodes)
 
 
-def _widening(value: Value) -> Node | None:
-    """Each reader of a widened value can widen it again, which is cheaper than the memory to keep it."""
+def _extension(value: Value) -> Node | None:
+    """Each reader can extend a narrow value again, which is cheaper than the memory to keep the wide one."""
     node = producer(value, "cast", "rescale")
     return node if node and node.inputs[0].dtype.itemsize < value.dtype.itemsize else None
 
@@ -102,9 +102,8 @@ def _as_program(output: Value, nodes: dict[Value, Node]) -> list[Layer]:
 
     def push(value: Value) -> None:
         if value not in nodes:
-            program.append(
-                (Op["LOAD"], inputs.index(value)) if value in inputs else (Op["CONSTANT"], _scalar(value) or 0)
-            )
+            load = (Op["LOAD"], inputs.index(value)) if value in inputs else (Op["CONSTANT"], _scalar(value) or 0)
+            program.append(load)
             return
         node = nodes[value]
         for index, operand in enumerate(node.inputs):

@@ -1,4 +1,4 @@
-"""What lowering makes: calls of the runtime's kernels, on values that have no place in memory yet."""
+"""What kernel selection makes: calls of the runtime's kernels, on values that have no place in memory yet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,10 +51,6 @@ class Selection:
 
 def stored_type(value: Value) -> torch.dtype:
     return torch.int8 if value.dtype == INT4 else value.dtype
-
-
-def words(numbers: Sequence[int]) -> Value:
-    return Value.constant(torch.tensor(numbers, dtype=torch.int32))
 
 
 def in_order(output: Value, source: Value) -> int:

@@ -4,7 +4,8 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from arm.formats.cortex_m_payload import ALIGNMENT, aligned
+from arm.formats.cortex_m_payload import ALIGNMENT
+from arm.formats.layout import aligned
 
 _PLACEMENTS = 12000  # How many buffers the search may place in all, which keeps it to some tens of milliseconds.
 
@@ -65,9 +66,7 @@ def _place(order: list[Buffer], clashes: Clashes) -> dict[Buffer, int]:
     offsets: dict[Buffer, int] = {}
     for buffer in order:
         offset = 0
-        ranges = (
-            (offsets[other] + low, offsets[other] + high) for other, low, high in clashes[buffer] if other in offsets
-        )
+        ranges = [(offsets[near] + low, offsets[near] + high) for near, low, high in clashes[buffer] if near in offsets]
         for low, high in sorted(ranges):
             if low < offset < high:
                 offset = aligned(high, ALIGNMENT)

@@ -120,19 +120,18 @@ def gathered(selection: Selection, view: View, shape: Shape, layers: list[Layer]
     return result
 
 
-def lower_move(selection: Selection, node: Node) -> list[Layer]:
+def select_move(selection: Selection, node: Node) -> list[Layer]:
     x, output, attrs = node.inputs[0], node.output, node.attrs
     match node.op:
         case "pad":
             inside = View.of(output).box([before for before, _ in attrs.padding], x.shape)
             return [fill(output, int(attrs.value)), *copy(inside, View.of(x))]
         case "concat":
-            axis, whole = attrs.axis, View.of(output)
-            starts = itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0)
-            targets = (whole.along(axis, start, part.shape[axis]) for start, part in zip(starts, node.inputs))
-            return [
-                layer for target, part in zip(targets, node.inputs) for layer in copy(target, view_of(selection, part))
-            ]
+            layers, axis, start = [], attrs.axis, 0
+            for part in node.inputs:
+                layers += copy(View.of(output).along(axis, start, part.shape[axis]), view_of(selection, part))
+                start += part.shape[axis]
+            return layers
         case "gather" | "scatter":
             indices = node.inputs[1]
             parameters = [*x.shape[:2], indices.shape[1], x.shape[2] * x.dtype.itemsize]

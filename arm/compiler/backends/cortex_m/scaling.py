@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order, words
+from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order
 from arm.ir.attributes import Clamp, Rescale
 from arm.ir.graph import Node, Value
 from arm.ir.shapes import unsigned_ends
@@ -49,12 +50,12 @@ class Scaling:
 
     @property
     def table(self) -> Value:
-        return words([number for pair in zip(self.multiplier, self.shift) for number in pair])
+        return Value.constant(torch.tensor([self.multiplier, self.shift], dtype=torch.int32).T.flatten())
 
     def clamped(self, clamp: Node[Clamp]) -> "Scaling":
         return replace(self, low=int(clamp.attrs.min), high=int(clamp.attrs.max))
 
-    def in_32_bits(self, bounds: np.ndarray) -> np.ndarray | None:
+    def in_32_bits(self, bounds: NDArray[np.int64]) -> NDArray[np.int64] | None:
         """A row of multiplier, left and right shift for each bound on a sum's size, if that form is exact."""
         if not self.multiplier or self.double_round:
             return None
@@ -64,10 +65,10 @@ class Scaling:
         left = np.maximum(33 - shift, 0)
         if np.any(bounds >= 1 << (31 - left)):
             return None
-        return np.stack([multiplier, left, shift + left - 33], axis=1)
+        return np.column_stack([multiplier, left, shift + left - 33])
 
 
-def lower_rescale(selection: Selection, node: Node) -> list[Layer]:
+def select_rescale(selection: Selection, node: Node) -> list[Layer]:
     """Any RESCALE, slowly."""
     (x,), scaling = node.inputs, Scaling.of(node)
     if unsigned_ends(node)[0]:

@@ -1,22 +1,21 @@
 """Chooses the kernels for a graph.
 
-Nodes are visited from the last to the first, and lowered only if a later layer reads their result. So a rule fuses
+Nodes are visited from the last to the first, and get kernels only if a later layer reads their result. So a rule fuses
 the nodes before it simply by reading their inputs instead.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from arm.base.errors import Unsupported
 from arm.compiler.backends.cortex_m import convolution
-from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES, is_elementwise, lower_expression
+from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES, is_elementwise, select_expression
 from arm.compiler.backends.cortex_m.layers import Layer, Selection
-from arm.compiler.backends.cortex_m.movement import View, copy, lower_move
-from arm.compiler.backends.cortex_m.scaling import Scaling, lower_rescale
+from arm.compiler.backends.cortex_m.movement import View, copy, select_move
+from arm.compiler.backends.cortex_m.scaling import Scaling, select_rescale
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.shapes import unsigned_ends
@@ -31,14 +30,6 @@ _REDUCTIONS = {
 _MOVES = ["concat", "gather", "identity", "pad", "reshape", "reverse", "scatter", "slice", "tile", "transpose"]
 
 
-@dataclass(frozen=True)
-class _Fused:
-    """A node with wide results, and the RESCALE and CLAMP that narrow them."""
-
-    node: Node
-    scaling: Scaling
-
-
 def select_kernels(graph: Graph, selection: Selection) -> tuple[list[Layer], list[Value]]:
     """The layers in running order, and for each of the graph's outputs a value of its own that they write."""
     fused = {node: match for node in graph.nodes if (match := _match(selection, node))}
@@ -46,11 +37,11 @@ def select_kernels(graph: Graph, selection: Selection) -> tuple[list[Layer], lis
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.outputs):
             continue
-        source = fused[node].node if node in fused else node
+        source, scaling = fused.get(node, (node, Scaling()))
         if node in fused:
-            group = _SUMS[source.op](selection, source, node.output, fused[node].scaling)
+            group = _SUMS[source.op](selection, source, node.output, scaling)
         elif is_elementwise(node):
-            group = lower_expression(selection, node, taken)
+            group = select_expression(selection, node, taken)
         elif node.op in _RULES:
             group = _RULES[node.op](selection, node)
         else:
@@ -73,16 +64,17 @@ def select_kernels(graph: Graph, selection: Selection) -> tuple[list[Layer], lis
     return layers, outputs
 
 
-def _match(selection: Selection, last: Node) -> _Fused | None:
+def _match(selection: Selection, last: Node) -> tuple[Node, Scaling] | None:
+    """The node with wide results that ends in `last`, and the RESCALE and CLAMP that narrow them."""
     if last.op in _SUMS and last.op != "add":
-        return _Fused(last, Scaling())
+        return last, Scaling()
     rescale = selection.sole_producer(last.inputs[0], "rescale") if last.op == "clamp" else last
     if not rescale or rescale.op != "rescale" or not (node := selection.sole_producer(rescale.inputs[0], *_SUMS)):
         return None
     scaling = Scaling.of(rescale) if rescale is last else Scaling.of(rescale).clamped(last)
     if node.op == "resize" and node.attrs.mode != "bilinear":
         return None
-    return _Fused(node, scaling) if node.op != "add" or _lower_add(selection, node, last.output, scaling) else None
+    return (node, scaling) if node.op != "add" or _select_add(selection, node, last.output, scaling) else None
 
 
 def _as_int32(value: Value) -> tuple[Value, Scaling] | None:
@@ -95,7 +87,7 @@ def _as_int32(value: Value) -> tuple[Value, Scaling] | None:
     return None if unsigned_ends(node)[0] else (node.inputs[0], Scaling.of(node))
 
 
-def _lower_add(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+def _select_add(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
     """No layers unless it is a sum of int8 tensors that add.cc can do."""
     inputs, parameters, bound = [], [], 0
     for value in node.inputs:
@@ -114,7 +106,7 @@ def _lower_add(selection: Selection, node: Node, output: Value, scaling: Scaling
     return [Layer("add", output, inputs, [*parameters, *scales[0], *scaling.range], leads={0: 0, 1: 0})]
 
 
-def _lower_resize(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
+def _select_resize(selection: Selection, node: Node, output: Value, scaling: Scaling) -> list[Layer]:
     (x,), scale, offset = node.inputs, node.attrs.scale, node.attrs.offset
     axes = [n for i in (0, 1) for n in (x.shape[1 + i], output.shape[1 + i], *scale[2 * i : 2 * i + 2], offset[i])]
     parameters = [x.shape[0], *axes, x.shape[3], node.attrs.mode == "bilinear", *scaling.parameters]
@@ -123,7 +115,7 @@ def _lower_resize(selection: Selection, node: Node, output: Value, scaling: Scal
     return [Layer("resize", output, [x, scaling.table], [*parameters, *((0, 0, 0) if scales is None else scales[0])])]
 
 
-def _lower_reduction(selection: Selection, node: Node) -> list[Layer]:
+def _select_reduction(selection: Selection, node: Node) -> list[Layer]:
     (x,), axis, (kind, initial) = node.inputs, node.attrs.axis, _REDUCTIONS[node.op]
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     while reshape := producer(x, "reshape"):
@@ -134,16 +126,16 @@ def _lower_reduction(selection: Selection, node: Node) -> list[Layer]:
 
 
 _SUMS: dict[str, Callable[[Selection, Node, Value, Scaling], list[Layer]]] = {
-    "add": _lower_add,
-    "conv2d": convolution.lower_conv2d,
-    "depthwise_conv2d": convolution.lower_depthwise,
-    "matmul": convolution.lower_matmul,
-    "resize": _lower_resize,
+    "add": _select_add,
+    "conv2d": convolution.select_conv2d,
+    "depthwise_conv2d": convolution.select_depthwise,
+    "matmul": convolution.select_matmul,
+    "resize": _select_resize,
 }
 _RULES: dict[str, Callable[[Selection, Node], list[Layer]]] = {
-    "avg_pool2d": convolution.lower_pool,
-    "max_pool2d": convolution.lower_pool,
-    "rescale": lower_rescale,
-    **dict.fromkeys(_REDUCTIONS, _lower_reduction),
-    **dict.fromkeys(_MOVES, lower_move),
+    "avg_pool2d": convolution.select_pool,
+    "max_pool2d": convolution.select_pool,
+    "rescale": select_rescale,
+    **dict.fromkeys(_REDUCTIONS, _select_reduction),
+    **dict.fromkeys(_MOVES, select_move),
 }

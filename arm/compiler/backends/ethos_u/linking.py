@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from arm.base.errors import Unsupported
 from arm.formats.ethos_u_payload import ALIGNMENT, END_BYTES, pack, unpack
-from arm.formats.pool import Span, pooled
+from arm.formats.layout import Span, pooled
 
 # Command codes. A wide command has a second word, and a stream's length is in the register after its base.
 _WIDE = 0x4000

@@ -1,8 +1,12 @@
-"""Gathers the constants of several payloads in one pool, which holds equal ones once."""
+"""Lays bytes out: at aligned offsets, and in a pool that holds the equal constants of several payloads once."""
 
 from collections.abc import Iterable
 
 Span = tuple[int, int]  # A start and an end.
+
+
+def aligned(size: int, multiple: int) -> int:
+    return size + -size % multiple
 
 
 def pooled(users: Iterable[tuple[bytes, Iterable[Span]]], alignment: int) -> tuple[bytes, list[dict[int, int]]]:
@@ -17,7 +21,7 @@ def pooled(users: Iterable[tuple[bytes, Iterable[Span]]], alignment: int) -> tup
         for start, end in sorted(spans):
             if not blocks or start >= blocks[-1][1]:
                 blocks.append([start - start % alignment, 0])
-            blocks[-1][1] = max(blocks[-1][1], end + -end % alignment)
+            blocks[-1][1] = max(blocks[-1][1], aligned(end, alignment))
             blocks[-1].append(start)
         earlier = len(pool)
         places.append({})
