@@ -12,82 +12,46 @@ _ADDRESS = 0xFF_FFFF_FFFF
 _SCALE = 0x3F_FFFF_FFFF  # The shift is above the 32-bit multiplier.
 
 
+def _from(code: int, **masks: int) -> dict[int, tuple[str, int]]:
+    """Commands whose codes follow each other."""
+    return dict(enumerate(masks.items(), code))
+
+
 def _feature_map(name: str, short: int, wide: int) -> dict[int, tuple[str, int]]:
-    return {
-        short + 10: (f"{name}_WIDTH0_M1", 0xFFFF),
-        short + 11: (f"{name}_HEIGHT0_M1", 0xFFFF),
-        short + 12: (f"{name}_HEIGHT1_M1", 0xFFFF),
-        short + 15: (f"{name}_REGION", 7),
-        **{_WIDE + wide + tile: (f"{name}_BASE{tile}", _ADDRESS) for tile in range(4)},
-        **{_WIDE + wide + 4 + i: (f"{name}_STRIDE_{axis}", _ADDRESS) for i, axis in enumerate("XYC")},
-    }
+    fields = _from(short + 10, WIDTH0_M1=0xFFFF, HEIGHT0_M1=0xFFFF, HEIGHT1_M1=0xFFFF) | _from(short + 15, REGION=7)
+    fields |= _from(wide, BASE0=_ADDRESS, BASE1=_ADDRESS, BASE2=_ADDRESS, BASE3=_ADDRESS)
+    fields |= _from(wide + 4, STRIDE_X=_ADDRESS, STRIDE_Y=_ADDRESS, STRIDE_C=_ADDRESS)
+    return {code: (f"{name}_{field}", mask) for code, (field, mask) in fields.items()}
 
 
 # By code: the name, and the bits of the parameter that are not reserved. All but NPU_OP_* set a register.
 _COMMANDS = {
-    0x000: ("NPU_OP_STOP", 0xFFFF),
-    0x001: ("NPU_OP_IRQ", 0xFFFF),
-    0x002: ("NPU_OP_CONV", 0),
-    0x003: ("NPU_OP_DEPTHWISE", 0),
-    0x005: ("NPU_OP_POOL", 7),
-    0x006: ("NPU_OP_ELEMENTWISE", 0x3F),
-    0x010: ("NPU_OP_DMA_START", 0),
-    0x011: ("NPU_OP_DMA_WAIT", 1),
-    0x012: ("NPU_OP_KERNEL_WAIT", 3),
-    0x013: ("NPU_OP_PMU_MASK", 1),
-    0x100: ("IFM_PAD_TOP", 0x7F),
-    0x101: ("IFM_PAD_LEFT", 0x7F),
-    0x102: ("IFM_PAD_RIGHT", 0xFF),
-    0x103: ("IFM_PAD_BOTTOM", 0xFF),
-    0x104: ("IFM_DEPTH_M1", 0xFFFF),
-    0x105: ("IFM_PRECISION", 0xC34D),
-    0x107: ("IFM_UPSCALE", 3),
-    0x109: ("IFM_ZERO_POINT", 0xFFFF),
-    0x10D: ("IFM_IB_END", 0x3F),
-    0x111: ("OFM_WIDTH_M1", 0xFFFF),
-    0x112: ("OFM_HEIGHT_M1", 0xFFFF),
-    0x113: ("OFM_DEPTH_M1", 0xFFFF),
-    0x114: ("OFM_PRECISION", 0xC147),
-    0x115: ("OFM_BLK_WIDTH_M1", 0x3F),
-    0x116: ("OFM_BLK_HEIGHT_M1", 0x1F),
-    0x117: ("OFM_BLK_DEPTH_M1", 0x7F),
-    0x118: ("OFM_ZERO_POINT", 0xFFFF),
-    0x120: ("KERNEL_WIDTH_M1", 0xFFFF),
-    0x121: ("KERNEL_HEIGHT_M1", 0xFFFF),
-    0x122: ("KERNEL_STRIDE", 0x27F),
-    0x123: ("PARALLEL_MODE", 1),
-    0x124: ("ACC_FORMAT", 3),
-    0x125: ("ACTIVATION", 0x701F),
-    0x126: ("ACTIVATION_MIN", 0xFFFF),
-    0x127: ("ACTIVATION_MAX", 0xFFFF),
-    0x128: ("WEIGHT_REGION", 7),
-    0x129: ("SCALE_REGION", 7),
-    0x12D: ("AB_START", 0x3F),
-    0x12F: ("BLOCKDEP", 3),
-    0x130: ("DMA0_SRC_REGION", 0x707),
-    0x131: ("DMA0_DST_REGION", 0x707),
-    0x180: ("IFM2_BROADCAST", 0xC7),
-    0x181: ("IFM2_SCALAR", 0xFFFF),
-    0x185: ("IFM2_PRECISION", 0x4D),
-    0x189: ("IFM2_ZERO_POINT", 0xFFFF),
-    0x18D: ("IFM2_IB_START", 0x3F),
-    0x4020: ("WEIGHT_BASE", _ADDRESS),
-    0x4021: ("WEIGHT_LENGTH", 0xFFFF_FFF0),
-    0x4022: ("SCALE_BASE", _ADDRESS),
-    0x4023: ("SCALE_LENGTH", 0xF_FFF0),
-    0x4024: ("OFM_SCALE", _SCALE),
-    0x4025: ("OPA_SCALE", _SCALE),
-    0x4026: ("OPB_SCALE", 0xFFFF),
-    0x4030: ("DMA0_SRC", _ADDRESS),
-    0x4031: ("DMA0_DST", _ADDRESS),
-    0x4032: ("DMA0_LEN", _ADDRESS),
-    0x4090: ("WEIGHT1_BASE", _ADDRESS),
-    0x4091: ("WEIGHT1_LENGTH", 0xFFFF_FFF0),
-    0x4092: ("SCALE1_BASE", _ADDRESS),
-    0x4093: ("SCALE1_LENGTH", 0xF_FFF0),
-    **_feature_map("IFM", 0x100, 0x00),
-    **_feature_map("OFM", 0x110, 0x10),
-    **_feature_map("IFM2", 0x180, 0x80),
+    **_from(0x000, NPU_OP_STOP=0xFFFF, NPU_OP_IRQ=0xFFFF, NPU_OP_CONV=0, NPU_OP_DEPTHWISE=0),
+    **_from(0x005, NPU_OP_POOL=7, NPU_OP_ELEMENTWISE=0x3F),
+    **_from(0x010, NPU_OP_DMA_START=0, NPU_OP_DMA_WAIT=1, NPU_OP_KERNEL_WAIT=3, NPU_OP_PMU_MASK=1),
+    **_from(0x100, IFM_PAD_TOP=0x7F, IFM_PAD_LEFT=0x7F, IFM_PAD_RIGHT=0xFF, IFM_PAD_BOTTOM=0xFF),
+    **_from(0x104, IFM_DEPTH_M1=0xFFFF, IFM_PRECISION=0xC34D),
+    **_from(0x107, IFM_UPSCALE=3),
+    **_from(0x109, IFM_ZERO_POINT=0xFFFF),
+    **_from(0x10D, IFM_IB_END=0x3F),
+    **_from(0x111, OFM_WIDTH_M1=0xFFFF, OFM_HEIGHT_M1=0xFFFF, OFM_DEPTH_M1=0xFFFF, OFM_PRECISION=0xC147),
+    **_from(0x115, OFM_BLK_WIDTH_M1=0x3F, OFM_BLK_HEIGHT_M1=0x1F, OFM_BLK_DEPTH_M1=0x7F, OFM_ZERO_POINT=0xFFFF),
+    **_from(0x120, KERNEL_WIDTH_M1=0xFFFF, KERNEL_HEIGHT_M1=0xFFFF, KERNEL_STRIDE=0x27F, PARALLEL_MODE=1),
+    **_from(0x124, ACC_FORMAT=3, ACTIVATION=0x701F, ACTIVATION_MIN=0xFFFF, ACTIVATION_MAX=0xFFFF),
+    **_from(0x128, WEIGHT_REGION=7, SCALE_REGION=7),
+    **_from(0x12D, AB_START=0x3F),
+    **_from(0x12F, BLOCKDEP=3, DMA0_SRC_REGION=0x707, DMA0_DST_REGION=0x707),
+    **_from(0x180, IFM2_BROADCAST=0xC7, IFM2_SCALAR=0xFFFF),
+    **_from(0x185, IFM2_PRECISION=0x4D),
+    **_from(0x189, IFM2_ZERO_POINT=0xFFFF),
+    **_from(0x18D, IFM2_IB_START=0x3F),
+    **_from(0x4020, WEIGHT_BASE=_ADDRESS, WEIGHT_LENGTH=0xFFFF_FFF0, SCALE_BASE=_ADDRESS, SCALE_LENGTH=0xF_FFF0),
+    **_from(0x4024, OFM_SCALE=_SCALE, OPA_SCALE=_SCALE, OPB_SCALE=0xFFFF),
+    **_from(0x4030, DMA0_SRC=_ADDRESS, DMA0_DST=_ADDRESS, DMA0_LEN=_ADDRESS),
+    **_from(0x4090, WEIGHT1_BASE=_ADDRESS, WEIGHT1_LENGTH=0xFFFF_FFF0, SCALE1_BASE=_ADDRESS, SCALE1_LENGTH=0xF_FFF0),
+    **_feature_map("IFM", 0x100, 0x4000),
+    **_feature_map("OFM", 0x110, 0x4010),
+    **_feature_map("IFM2", 0x180, 0x4080),
 }
 
 
@@ -142,14 +106,10 @@ class CommandStream:
 
 
 def read_driver_payload(data: bytes) -> CommandStream:
+    if data[:4] not in (b"COP1", b"COP2"):
+        raise SimulationError(f"The command data starts with {data[:4]!r}, not with COP1 or COP2.")
     try:
-        if data[:4] == b"COP1":
-            config, start, size = _read_cop1(data)
-            fast_scratch_bytes = None
-        elif data[:4] == b"COP2":
-            config, start, size, fast_scratch_bytes = _read_cop2(data)
-        else:
-            raise SimulationError(f"The command data starts with {data[:4]!r}, not with COP1 or COP2.")
+        config, start, size, fast_scratch_bytes = _read_cop1(data) if data[:4] == b"COP1" else _read_cop2(data)
     except struct.error:
         raise SimulationError("The header of the command data is cut short.") from None
     if config >> 28 == _U85:
@@ -161,14 +121,14 @@ def read_driver_payload(data: bytes) -> CommandStream:
     return CommandStream(_CONFIGS[config], struct.unpack_from(f"<{size // 4}I", data, start), fast_scratch_bytes)
 
 
-def _read_cop1(data: bytes) -> tuple[int, int, int]:
+def _read_cop1(data: bytes) -> tuple[int, int, int, None]:
     set_config, run_stream, no_op = 1, 2, 5
     at, config = 4, 0
     while True:
         action, high, low = struct.unpack_from("<BBH", data, at)
         at += 4
         if action == run_stream:
-            return config, at, 4 * (high << 16 | low)
+            return config, at, 4 * (high << 16 | low), None
         if action == set_config:
             config, _architecture = struct.unpack_from("<II", data, at)
             at += 8

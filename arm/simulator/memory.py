@@ -1,13 +1,15 @@
 """The NPU's memory regions, which know what has been written and what an operation has touched."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from arm.simulator.errors import SimulationError
 
-Buffer = bytes | bytearray | memoryview | np.ndarray
+Array = NDArray[Any]  # The registers choose the type of the elements.
+Buffer = bytes | bytearray | memoryview | Array
 BYTE = np.dtype(np.uint8)
 
 
@@ -20,6 +22,15 @@ class Region:
         self.unwritten = np.zeros(self.data.size, BYTE)  # All bits are set in a byte that nothing wrote.
         for offset, size in unwritten:
             self.unwritten[offset : offset + size] = 0xFF
+
+
+class Strided(NamedTuple):
+    """Where an array lies in a region. The offset and the strides are in bytes."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] = (1,)
+    dtype: np.dtype[Any] = BYTE
 
 
 class Access(NamedTuple):
@@ -44,49 +55,28 @@ class Memory:
             raise SimulationError(f"there is no region {index}")
         return region
 
-    def view(
-        self,
-        what: str,
-        region: Region,
-        offset: int,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...] = (1,),
-        dtype: np.dtype = BYTE,
-        writes: bool = False,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A strided part of a region, and beside it an array that is not zero where nothing was written."""
+    def view(self, what: str, region: Region, at: Strided, writes: bool = False) -> tuple[Array, Array]:
+        """A part of a region, and beside it an array that is not zero where nothing was written."""
+        offset, shape, strides, dtype = at
         start, end, size = offset, offset + dtype.itemsize, dtype.itemsize
         for count, stride in zip(shape, strides):
             size *= count
-            if stride < 0:
-                start += (count - 1) * stride
-            else:
-                end += (count - 1) * stride
+            start += (count - 1) * min(stride, 0)
+            end += (count - 1) * max(stride, 0)
         if start < 0 or end > region.data.size:
-            raise SimulationError(
-                f"the {what} spans bytes {start} to {end}, outside the {region.data.size} bytes of {region.name}"
-            )
+            bounds = f"the {region.data.size} bytes of {region.name}"
+            raise SimulationError(f"the {what} spans bytes {start} to {end}, outside {bounds}")
         if size > end - start:
             raise SimulationError(f"the strides of the {what} make its elements overlap")
         if writes and not region.data.flags.writeable:
             raise SimulationError(f"the {what} is in {region.name}, which is read-only")
         self.accesses.append(Access(region, start, end, writes))
-        return (
-            np.ndarray(shape, dtype, region.data, offset, strides),
-            np.ndarray(shape, dtype, region.unwritten, offset, strides),
-        )
+        values: Array = np.ndarray(shape, dtype, region.data, offset, strides)
+        return values, np.ndarray(shape, dtype, region.unwritten, offset, strides)
 
-    def read(
-        self,
-        what: str,
-        region: Region,
-        offset: int,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...] = (1,),
-        dtype: np.dtype = BYTE,
-    ) -> np.ndarray:
-        values, unwritten = self.view(what, region, offset, shape, strides, dtype)
+    def read(self, what: str, region: Region, at: Strided) -> Array:
+        values, unwritten = self.view(what, region, at)
         if np.count_nonzero(unwritten):
-            address = offset + int(np.argwhere(unwritten)[0] @ strides)
+            address = at.offset + int(np.argwhere(unwritten)[0] @ at.strides)
             raise SimulationError(f"the {what} takes in byte {address} of {region.name}, which nothing wrote")
         return values

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from arm.simulator.commands import CommandStream
 from arm.simulator.errors import SimulationError
-from arm.simulator.memory import Access, Memory, Region
+from arm.simulator.memory import Access, Memory, Region, Strided
 from arm.simulator.operations import TABLES_BYTES, Operation
 from arm.simulator.registers import Registers
 
@@ -77,8 +77,8 @@ class Npu:
         if source > 7 or target & ~_TO_SHRAM > 7 or not size:
             raise SimulationError("only linear transfers from outside the NPU are simulated")
         region = memory.shram if target & _TO_SHRAM else memory.region(target)
-        sources = memory.view("source", memory.region(source), registers["DMA0_SRC"], (size,))
-        targets = memory.view("target", region, registers["DMA0_DST"], (size,), writes=True)
+        sources = memory.view("source", memory.region(source), Strided(registers["DMA0_SRC"], (size,)))
+        targets = memory.view("target", region, Strided(registers["DMA0_DST"], (size,)), writes=True)
         # A copy may take in padding. What nothing wrote stays so, and is an error once it is used.
         for old, new in zip(targets, sources):
             old[...] = new

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from arm.simulator.commands import Config
 from arm.simulator.errors import SimulationError
-from arm.simulator.memory import Memory
+from arm.simulator.memory import Array, Memory, Strided
 from arm.simulator.registers import FeatureMap, Registers
 from arm.simulator.scaling import DOUBLE, NATURAL, magnitude, scale
 from arm.simulator.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
-from arm.simulator.window import Window
+from arm.simulator.window import KernelWindow
 
 TABLES_BYTES = 2048  # At the end of the shared RAM.
 _BANK_BYTES, _OUTPUT_BANKS = 1024, 2
@@ -39,7 +40,7 @@ class Operation:
     def convolve(self, depthwise: bool) -> None:
         if self.ifm.bits == 32:
             raise SimulationError("a convolution cannot take a 32-bit IFM")
-        window = Window(self.registers)
+        window = KernelWindow(self.registers)
         inputs = self.shape[2] if depthwise else self.registers["IFM_DEPTH_M1"] + 1
         values = window.read(self.ifm, inputs)
         weights = self._weights(window, 0 if depthwise else inputs)
@@ -52,12 +53,12 @@ class Operation:
         else:
             matrix = weights.astype(exact).reshape(len(weights), -1).T
             rows = max(1, (1 << 20) // patches[0].size)  # Keeps the copy of the patches small.
-            bands = [patches[y : y + rows].reshape(-1, len(matrix)) @ matrix for y in range(0, len(patches), rows)]
-            sums = np.concatenate(bands).reshape(self.shape)
+            products = [patches[y : y + rows].reshape(-1, len(matrix)) @ matrix for y in range(0, len(patches), rows)]
+            sums = np.concatenate(products).reshape(self.shape)
         self._finish(self._scale_sums(sums.astype(np.int64)))
 
     def pool(self, mode: int) -> None:
-        window = Window(self.registers)
+        window = KernelWindow(self.registers)
         if mode > _REDUCE_SUM or (self.ifm.bits == 32 and mode != _REDUCE_SUM):
             raise SimulationError(f"there is no pooling mode {mode} for a {self.ifm.bits}-bit IFM")
         if mode == _REDUCE_SUM:
@@ -104,7 +105,7 @@ class Operation:
         a, b = self._scale_operands(a, b)
         self._finish(self._scale_elements(a + b if mode == _ADD else a - b))
 
-    def _second_input(self) -> np.ndarray:
+    def _second_input(self) -> Array:
         registers, ifm2 = self.registers, FeatureMap("IFM2", self.registers, self.memory)
         if ifm2.bits != self.ifm.bits:
             raise SimulationError("the IFM and the IFM2 differ in precision")
@@ -113,7 +114,7 @@ class Operation:
         height, width, depth = (1 if registers.bits("IFM2_BROADCAST", i) else n for i, n in enumerate(self.shape))
         return ifm2.read((height, width, depth)).astype(np.int64, copy=False)
 
-    def _scale_operands(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _scale_operands(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Both by 16-bit multipliers, or one by a 32-bit scale and the other by a fixed left shift."""
         mode, (multiplier, shift) = self.registers.bits("IFM_PRECISION", 8, 2), self.registers.scale("OPA_SCALE")
         if mode == 0 and self.ifm.bits == 32:
@@ -126,7 +127,7 @@ class Operation:
         scaled = scale(a if mode == 1 else b, multiplier, shift, rounding, 31 - headroom)
         return (scaled, b << headroom - 1) if mode == 1 else (a << headroom - 1, scaled)
 
-    def _scale_elements(self, values: np.ndarray) -> np.ndarray:
+    def _scale_elements(self, values: Array) -> Array:
         multiplier, shift = self.registers.scale("OFM_SCALE")
         if self.ifm.bits == 32:
             multiplier = 1  # Only the shift applies.
@@ -134,7 +135,7 @@ class Operation:
             raise SimulationError("the effect of a multiplier on a 32-bit OFM is not known")
         return scale(values, multiplier, shift, self.rounding)
 
-    def _scale_sums(self, sums: np.ndarray) -> np.ndarray:
+    def _scale_sums(self, sums: Array) -> Array:
         bits = {0: 32, 1: 40}.get(self.registers["ACC_FORMAT"])
         if bits is None:
             raise SimulationError("only integer accumulators are simulated")
@@ -149,18 +150,12 @@ class Operation:
             scales[:, channels] = read_scales(stream[: count * SCALE_RECORD.itemsize])
         return scale(sums + bias, multiplier, shift, self.rounding)
 
-    def _weights(self, window: Window, inputs: int) -> np.ndarray:
+    def _weights(self, window: KernelWindow, inputs: int) -> Array:
         registers, (dilation_y, dilation_x) = self.registers, window.dilation
         part = 4 if registers.bits("KERNEL_STRIDE", 5) else 8
-        order = WeightOrder(
-            *window.taps,
-            inputs,
-            part // dilation_y,
-            part // dilation_x,
-            bool(inputs and registers.bits("KERNEL_STRIDE", 2)),
-            self.ifm.bits,
-            self.config.micro_block_depth,
-        )
+        part_size = part // dilation_y, part // dilation_x
+        part_first = bool(inputs and registers.bits("KERNEL_STRIDE", 2))
+        order = WeightOrder(window.taps, inputs, part_size, part_first, self.ifm.bits, self.config.micro_block_depth)
         block_depth = -(-(registers["OFM_BLK_DEPTH_M1"] + 1) // self._cores)
         streams = self._streams("WEIGHT")
         cores = [(where, read_weights(data.tobytes(), order, count, block_depth)) for where, count, data in streams]
@@ -176,7 +171,7 @@ class Operation:
             raise SimulationError("PARALLEL_MODE asks for a second core, and the NPU has one")
         return cores
 
-    def _streams(self, name: str) -> Iterator[tuple[slice, int, np.ndarray]]:
+    def _streams(self, name: str) -> Iterator[tuple[slice, int, Array]]:
         """The cores take the output channels in turn. For each core: its channels, how many, and its stream."""
         registers, cores, depth = self.registers, self._cores, self.shape[2]
         region = self.memory.region(registers[f"{name}_REGION"])
@@ -184,10 +179,10 @@ class Operation:
             base, length = registers[f"{prefix}_BASE"], registers[f"{prefix}_LENGTH"]
             if base % 16 or not length:
                 raise SimulationError(f"the {prefix} stream is empty or not aligned to 16 bytes")
-            stream = self.memory.read(f"{prefix} stream", region, base, (length,))
+            stream = self.memory.read(f"{prefix} stream", region, Strided(base, (length,)))
             yield slice(core, None, cores), len(range(core, depth, cores)), stream
 
-    def _finish(self, values: np.ndarray) -> None:
+    def _finish(self, values: Array) -> None:
         """Adds the zero point, clips, looks up the table if there is one, and writes the OFM."""
         registers, dtype = self.registers, self.ofm.dtype
         function, clip_range = registers.bits("ACTIVATION", 0, 5), registers.bits("ACTIVATION", 12, 3)
@@ -207,17 +202,16 @@ class Operation:
         values = values.clip(low, high)
         self.ofm.write(self._look_up(values, dtype, function - _FIRST_TABLE) if self.uses_table else values)
 
-    def _look_up(self, values: np.ndarray, dtype: np.dtype, slot: int) -> np.ndarray:
+    def _look_up(self, values: Array, dtype: np.dtype[Any], slot: int) -> Array:
         shram, address = self.memory.shram, self.config.shram_bytes - TABLES_BYTES + 256 * slot
         if dtype.itemsize == 1:
-            entry = self.ofm.dtype
-            table = self.memory.read("table", shram, address, (256,), (entry.itemsize,), entry)
-            return table.take(values - _limits(dtype)[0])
-        base, slope = self.memory.read("table", shram, address, (2, 512), (2, 4), _INT16)
+            entries = Strided(address, (256,), (self.ofm.dtype.itemsize,), self.ofm.dtype)
+            return np.asarray(self.memory.read("table", shram, entries).take(values - _limits(dtype)[0]))
+        base, slope = self.memory.read("table", shram, Strided(address, (2, 512), (2, 4), _INT16))
         index = (values >> 7) + 256
-        return (base.take(index) + (slope.take(index) * (values & 127) + 64 >> 7)).clip(*_limits(dtype))
+        return np.asarray(base.take(index) + (slope.take(index) * (values & 127) + 64 >> 7)).clip(*_limits(dtype))
 
 
 @functools.cache
-def _limits(dtype: np.dtype) -> tuple[int, int]:
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -1,11 +1,12 @@
 """The registers, and the feature maps that they describe."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from arm.simulator.errors import SimulationError
-from arm.simulator.memory import Memory
+from arm.simulator.memory import Array, Memory, Region, Strided
 
 Shape = tuple[int, int, int]  # Height, width, channels.
 _BRICK = 16  # Channels that are stored together in the NHCWB16 layout.
@@ -22,7 +23,7 @@ class Registers(dict[str, int]):
     def signed(self, name: str, width: int) -> int:
         return self[name] - (self.bits(name, width - 1) << width)
 
-    def number(self, name: str, dtype: np.dtype) -> int:
+    def number(self, name: str, dtype: np.dtype[Any]) -> int:
         """A 16-bit register that holds a value of a feature map."""
         return self.signed(name, 16) if dtype.kind == "i" else self[name]
 
@@ -47,34 +48,35 @@ class FeatureMap:
         self.bits = 8 * self.dtype.itemsize
         self.zero_point = registers.number(f"{name}_ZERO_POINT", self.dtype)
 
-    def read(self, shape: Shape) -> np.ndarray:
+    def read(self, shape: Shape) -> Array:
         """The values less the zero point."""
         if self.bits == 32 and self.zero_point:
             raise SimulationError(f"the 32-bit {self.name} has a zero point")
-        region = self._memory.region(self._registers[f"{self.name}_REGION"])
-        pieces = [(index, self._memory.read(self.name, region, *at, self.dtype)) for index, at in self._pieces(shape)]
-        values: np.ndarray = np.empty(shape, np.int64 if self.bits == 32 else np.int32)
-        for index, piece in pieces:
-            values[index] = piece.reshape(*piece.shape[:2], -1)
+        parts = [(index, self._memory.read(self.name, self._region, at)) for index, at in self._parts(shape)]
+        values: Array = np.empty(shape, np.int64 if self.bits == 32 else np.int32)
+        for index, part in parts:
+            values[index] = part.reshape(*part.shape[:2], -1)
         if self.zero_point:
             values -= self.zero_point
         return values
 
-    def write(self, values: np.ndarray) -> None:
-        region = self._memory.region(self._registers[f"{self.name}_REGION"])
-        for index, at in self._pieces(self._registers.output_shape):
-            piece, unwritten = self._memory.view(self.name, region, *at, self.dtype, writes=True)
-            piece[...] = values[index].reshape(piece.shape)
+    def write(self, values: Array) -> None:
+        for index, at in self._parts(self._registers.output_shape):
+            part, unwritten = self._memory.view(self.name, self._region, at, writes=True)
+            part[...] = values[index].reshape(part.shape)
             unwritten[...] = 0
 
     def check_fits(self, shape: Shape) -> None:
         """Before any work is done, so that a wrong size cannot ask for all of the host's memory."""
-        region = self._memory.region(self._registers[f"{self.name}_REGION"])
-        if shape[0] * shape[1] * shape[2] * self.dtype.itemsize > region.data.size:
-            raise SimulationError(f"the {self.name} of {shape} is larger than {region.name}")
+        if shape[0] * shape[1] * shape[2] * self.dtype.itemsize > self._region.data.size:
+            raise SimulationError(f"the {self.name} of {shape} is larger than {self._region.name}")
 
-    def _pieces(self, shape: Shape) -> Iterator[tuple[tuple[slice, ...], tuple[int, tuple[int, ...], tuple[int, ...]]]]:
-        """Each part that is one strided array: its index in the whole, then its address, shape and strides."""
+    @property
+    def _region(self) -> Region:
+        return self._memory.region(self._registers[f"{self.name}_REGION"])
+
+    def _parts(self, shape: Shape) -> Iterator[tuple[tuple[slice, ...], Strided]]:
+        """Each part that is one strided array: its index in the whole, and where it lies."""
         registers, name, size = self._registers, self.name, self.dtype.itemsize
         height, width, depth = shape
         step_y, step_x = registers.signed(f"{name}_STRIDE_Y", 40), registers.signed(f"{name}_STRIDE_X", 40)
@@ -89,15 +91,15 @@ class FeatureMap:
                 if not registers.bits(f"{name}_PRECISION", 6):
                     if (base | step_y | step_x) % size:
                         raise SimulationError(f"the {name} is not aligned to its elements")
-                    yield area, (base, (rows, columns, depth), (step_y, step_x, size))
+                    yield area, Strided(base, (rows, columns, depth), (step_y, step_x, size), self.dtype)
                     continue
                 step_c = registers.signed(f"{name}_STRIDE_C", 40)
                 if (base | step_y | step_c) % 16 or (columns > 1 and step_x != _BRICK * size):
                     raise SimulationError(f"the address or the strides of the {name} do not suit NHCWB16")
                 bricks, rest = divmod(depth, _BRICK)
                 if bricks:
-                    whole = base, (rows, columns, bricks, _BRICK), (step_y, step_x, step_c, size)
+                    whole = Strided(base, (rows, columns, bricks, _BRICK), (step_y, step_x, step_c, size), self.dtype)
                     yield (*area, slice(depth - rest)), whole
                 if rest:
-                    last = base + bricks * step_c, (rows, columns, rest), (step_y, step_x, size)
+                    last = Strided(base + bricks * step_c, (rows, columns, rest), (step_y, step_x, size), self.dtype)
                     yield (*area, slice(depth - rest, depth)), last

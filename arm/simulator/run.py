@@ -6,9 +6,10 @@ import numpy as np
 
 from arm.base.errors import InputError
 from arm.formats.ethos_u_payload import unpack
+from arm.formats.layout import aligned
 from arm.simulator.commands import read_driver_payload
 from arm.simulator.errors import SimulationError
-from arm.simulator.memory import Buffer, Memory, Region
+from arm.simulator.memory import Buffer, Memory, Region, Strided
 from arm.simulator.npu import Npu
 
 _SCRATCH, _FAST_SCRATCH, _INPUTS, _OUTPUTS = 1, 2, 3, 4  # Region 0 holds the weights.
@@ -56,7 +57,7 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
         if port.offset < 0 or port.nbytes < 1:
             raise SimulationError(f"An input or output has {port.nbytes} bytes at offset {port.offset}.")
         if port.region in (_INPUTS, _OUTPUTS):  # Vela gives each tensor a multiple of 16 bytes.
-            sizes[port.region] = max(sizes.get(port.region, 0), port.offset + port.nbytes + -port.nbytes % 16)
+            sizes[port.region] = max(sizes.get(port.region, 0), port.offset + aligned(port.nbytes, 16))
     if max(sizes.values()) > _LARGEST_REGION:
         raise SimulationError(f"The program asks for a region of {max(sizes.values())} bytes.")
     regions: list[Region | None] = [Region("region 0", program.weights), None, None, None, None]
@@ -66,7 +67,7 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
     host = Memory(regions, 0)
     try:
         for index, (port, data) in enumerate(zip(program.inputs, inputs)):
-            where = host.region(port.region), port.offset, (port.nbytes,)
+            where = host.region(port.region), Strided(port.offset, (port.nbytes,))
             values, unwritten = host.view(f"input {index}", *where, writes=True)
             values[:], unwritten[:] = np.frombuffer(data, np.uint8), 0
     except SimulationError as error:
@@ -74,7 +75,7 @@ def run_payload(payload: bytes, inputs: Sequence[bytes], fast_scratch_bytes: int
     Npu(stream, regions).run()
     try:
         return [
-            host.read(f"output {index}", host.region(port.region), port.offset, (port.nbytes,)).tobytes()
+            host.read(f"output {index}", host.region(port.region), Strided(port.offset, (port.nbytes,))).tobytes()
             for index, port in enumerate(program.outputs)
         ]
     except SimulationError as error:

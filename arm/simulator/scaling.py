@@ -3,12 +3,12 @@
 import numpy as np
 
 from arm.simulator.errors import SimulationError
+from arm.simulator.memory import Array
 
 DOUBLE, TRUNCATE, NATURAL = range(3)
-Numbers = int | np.ndarray
 
 
-def scale(values: np.ndarray, multiplier: Numbers, shift: Numbers, rounding: int, first_shift: int = 31) -> np.ndarray:
+def scale(values: Array, multiplier: int | Array, shift: int | Array, rounding: int, first_shift: int = 31) -> Array:
     """values * multiplier / 2**shift, as int64.
 
     DOUBLE rounds as TensorFlow Lite does: half up after `first_shift` bits, then half away from zero.
@@ -36,5 +36,5 @@ def scale(values: np.ndarray, multiplier: Numbers, shift: Numbers, rounding: int
     return product if kind is np.int64 else np.clip(product, -(1 << 62), 1 << 62).astype(np.int64)
 
 
-def magnitude(values: np.ndarray) -> int:
+def magnitude(values: Array) -> int:
     return max(-int(values.min()), int(values.max()))

@@ -10,6 +10,7 @@ before. Only finding where the chunks start is serial; the values are then decod
 import numpy as np
 
 from arm.simulator.errors import SimulationError
+from arm.simulator.memory import Array
 
 _NO_ZERO_RUNS, _END_OF_STREAM, _UNCOMPRESSED = 6, 7, 7
 _BITS = (np.arange(4096)[:, None] >> np.arange(12) & 1).astype(np.int16)
@@ -17,7 +18,7 @@ _SECOND_BIT = (_BITS << (_BITS.cumsum(1) - _BITS)).astype(np.int16)  # The nth s
 _ONES = _BITS.sum(1).tolist()
 
 
-def decode_weights(stream: bytes, count: int) -> np.ndarray:
+def decode_weights(stream: bytes, count: int) -> Array:
     """The `count` signed 9-bit weights that a stream must hold."""
     reader, weights, done = _Reader(stream), np.zeros(count, np.int16), 0
     palette = None
@@ -34,9 +35,8 @@ def decode_weights(stream: bytes, count: int) -> np.ndarray:
                 raise SimulationError("a slice of the weight stream has a bad header")
             plain = index_bits == _UNCOMPRESSED
             runs = 0 if zero_bits == _NO_ZERO_RUNS else length + new_palette
-            indices, zeros = reader.slice(
-                length, plain_bits if plain else index_bits, plain, truncated, runs, zero_bits
-            )
+            index_bits = plain_bits if plain else index_bits
+            indices, zeros = reader.slice(length, index_bits, plain, truncated, runs, zero_bits)
             if indices.max() >= len(palette):
                 raise SimulationError("the weight stream holds a weight of more than 9 bits")
             end = done + length + int(zeros.sum())
@@ -55,7 +55,7 @@ def decode_weights(stream: bytes, count: int) -> np.ndarray:
     return weights
 
 
-def _read_palette(reader: "_Reader") -> tuple[np.ndarray, int]:
+def _read_palette(reader: "_Reader") -> tuple[Array, int]:
     """The weight for each index, and the width of an index that is not compressed."""
     direct_offset, size, bits = reader.take(5), reader.take(5), reader.take(3) + 2
     listed = np.array([reader.take(bits) for _ in range(size + 1 if size else 0)], np.int16)
@@ -77,7 +77,7 @@ class _Reader:
 
     def slice(
         self, length: int, index_bits: int, plain: bool, truncated: int, runs: int, zero_bits: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Array, Array]:
         """The palette indices and the lengths of the zero runs."""
         index_width, zero_width = 8 if plain and index_bits > 5 else 12, 12 if zero_bits < 3 else 8
         window, ones, at, zero_mask = self._window, _ONES, self.at, (1 << zero_width) - 1
@@ -141,14 +141,14 @@ class _Reader:
         ends = np.flatnonzero(_BITS[unaries, :zero_width] == 0)[:runs]
         return values, self._remainders(zero_starts, zero_counts, zero_bits) + (_gaps(ends) << zero_bits)
 
-    def _remainders(self, starts: list[int], counts: list[int], bits: int) -> np.ndarray:
+    def _remainders(self, starts: list[int], counts: list[int], bits: int) -> Array:
         sizes = np.array(counts)
         at = np.repeat(np.array(starts) - (sizes.cumsum() - sizes) * bits, sizes)
         at += np.arange(len(at)) * bits
-        return self._windows.take(at >> 3) >> (at & 7) & (1 << bits) - 1
+        return np.asarray(self._windows.take(at >> 3) >> (at & 7) & (1 << bits) - 1)
 
 
-def _gaps(ends: np.ndarray) -> np.ndarray:
+def _gaps(ends: Array) -> Array:
     """How many places lie between each end and the one before."""
     gaps = ends.copy()
     gaps[1:] -= ends[:-1] + 1

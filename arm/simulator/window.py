@@ -1,18 +1,18 @@
 """The kernel of a convolution or a pool."""
 
 import functools
-import itertools
 
 import numpy as np
 
 from arm.simulator.errors import SimulationError
+from arm.simulator.memory import Array
 from arm.simulator.registers import FeatureMap, Registers
 
 _SIDES = ("TOP", "BOTTOM"), ("LEFT", "RIGHT")
 _ZEROS = 2  # Upscale mode 1 repeats each element, and this one puts zeros between them.
 
 
-class Window:
+class KernelWindow:
     """How the kernel moves over the IFM. The IFM's size is in no register: it follows from the rest."""
 
     def __init__(self, registers: Registers) -> None:
@@ -22,14 +22,14 @@ class Window:
         self.size = registers["KERNEL_HEIGHT_M1"] + 1, registers["KERNEL_WIDTH_M1"] + 1  # With the dilation.
         self.taps = (self.size[0] - 1) // self.dilation[0] + 1, (self.size[1] - 1) // self.dilation[1] + 1
         self.padding = [(registers[f"IFM_PAD_{a}"], registers[f"IFM_PAD_{b}"]) for a, b in _SIDES]
-        self.padded = any(itertools.chain(*self.padding))
+        self.padded = any(map(any, self.padding))
         self.upscale = registers["IFM_UPSCALE"]
         self.steps = registers.output_shape[:2]
         self.extent = [(self.steps[i] - 1) * self.stride[i] + self.size[i] - sum(self.padding[i]) for i in (0, 1)]
         if min(self.extent) < 1 or self.upscale > _ZEROS or max(self.stride) > 3:
             raise SimulationError("the kernel, its stride, the padding and the upscaling do not suit each other")
 
-    def read(self, ifm: FeatureMap, depth: int) -> np.ndarray:
+    def read(self, ifm: FeatureMap, depth: int) -> Array:
         height, width = self.extent
         if not self.upscale:
             return ifm.read((height, width, depth))
@@ -38,7 +38,7 @@ class Window:
             values[1::2] = values[:, 1::2] = 0
         return values
 
-    def pad(self, values: np.ndarray, fill: int = 0) -> np.ndarray:
+    def pad(self, values: Array, fill: int = 0) -> Array:
         if not self.padded:
             return values
         (top, bottom), (left, right), (height, width) = *self.padding, self.extent
@@ -46,13 +46,13 @@ class Window:
         padded[top : top + height, left : left + width] = values
         return padded
 
-    def patches(self, padded: np.ndarray) -> np.ndarray:
+    def patches(self, padded: Array) -> Array:
         """A view as output rows x output columns x kernel rows x kernel columns x channels."""
         y, x, c = padded.strides
         strides = y * self.stride[0], x * self.stride[1], y * self.dilation[0], x * self.dilation[1], c
         return np.lib.stride_tricks.as_strided(padded, (*self.steps, *self.taps, padded.shape[2]), strides)
 
-    def reduce(self, combine: np.ufunc, padded: np.ndarray) -> np.ndarray:
+    def reduce(self, combine: np.ufunc, padded: Array) -> Array:
         if self.size == (1, 1):
             return padded[:: self.stride[0], :: self.stride[1]]
         if max(self.dilation) > 1:
