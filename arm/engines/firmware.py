@@ -1,14 +1,16 @@
 """Makes firmware with a cross-compiler alone, and gives the command that runs it on QEMU."""
 
+import atexit
 import hashlib
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from arm.base.errors import ArmError, InputError
 from arm.base.installed import find_program
@@ -17,11 +19,9 @@ from arm.formats.needs import needs
 
 CROSS_COMPILER, QEMU = "arm-none-eabi-g++", "qemu-system-arm"
 RUNTIME = Path(__file__).parents[1] / "runtime"
-_ROOT = RUNTIME.parent.parent
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(NamedTuple):
     flags: str
     board: str  # QEMU's machine with this core, or with one that runs all of its instructions.
 
@@ -40,12 +40,8 @@ CORES = {
     "cortex-m55": Core("-mcpu=cortex-m55 -mfloat-abi=hard", _M55_BOARD),
     "cortex-m85": Core("-march=armv8.1-m.main+mve.fp+fp.dp -mtune=cortex-m55 -mfloat-abi=hard", _M55_BOARD),
 }
-FLAGS = (
-    *("-std=c++17", "-Os", "-fno-exceptions", "-fno-rtti", "-ffp-contract=off"),
-    *("-ffunction-sections", "-fdata-sections"),
-    f"-I{_ROOT}",
-    f"-I{RUNTIME / 'ethos_u/simulated'}",
-)
+_OPTIONS = "-std=c++17 -Os -fno-exceptions -fno-rtti -ffp-contract=off -ffunction-sections -fdata-sections"
+FLAGS = (*_OPTIONS.split(), f"-I{RUNTIME.parents[1]}", f"-I{RUNTIME / 'ethos_u/simulated'}")
 _WITHOUT_CORTEX_M = ("*.cc", "ethos_u/*.cc", "ethos_u/simulated/driver.cc")
 LIBRARY = (*_WITHOUT_CORTEX_M, "cortex_m/*.cc", "cortex_m/*.S")
 RUNNER = ("runner/runner.cc", "runner/link.cc", "ethos_u/simulated/linked_npu.cc")
@@ -123,10 +119,6 @@ def _cache() -> Path:
         (folder := folder / "arm-aot/objects").mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    return Path(_temporary_folder().name)
-
-
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """Kept here so that it lasts until the process ends."""
-    return tempfile.TemporaryDirectory()
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

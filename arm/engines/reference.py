@@ -13,6 +13,8 @@ from arm.ir.graph import INT48, Graph, Value
 from arm.ir.interpreter import tosa_input
 from arm.ir.program import Delegate
 
+NEEDS = "tosa-tools' reference model"
+
 
 def available() -> bool:
     return importlib.util.find_spec("tosa_reference_model") is not None
@@ -40,9 +42,8 @@ def run(graph: Graph, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     try:
         results, _ = isolated(evaluate)
     except Failed as failure:
-        raise CheckError(
-            f"The TOSA reference model refuses the graph: {failure}\n{failure.log[:1000]}".strip()
-        ) from None
+        reason = f"{failure}\n{failure.log[:1000]}"
+        raise CheckError(f"The TOSA reference model refuses the graph: {reason}".strip()) from None
     pairs = zip(graph.outputs, results, strict=True)
     return [torch.frombuffer(raw, dtype=value.dtype).reshape(value.shape) for value, raw in pairs]
 

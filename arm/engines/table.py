@@ -29,48 +29,31 @@ def choose(job: Job, candidates: Sequence[str]) -> str:
         if reason is None:
             return name
         reasons.append(f"  {name}: {reason}")
-    raise InputError(
-        "\n".join([f"{'No engine can' if reasons[1:] else 'That engine cannot'} run this program.", *reasons])
-    )
+    subject = "No engine can" if len(reasons) > 1 else "That engine cannot"
+    raise InputError("\n".join([f"{subject} run this program.", *reasons]))
 
 
 def _on_host(run_delegate: RunDelegate | None = None) -> Callable[[Job], Machine]:
     return lambda job: Executor(job.program, partial(evaluate, run_delegate=run_delegate))
 
 
-def _for_each_delegate(
-    refusal: Callable[[Delegate], str | None], may_have_none: bool = False
-) -> Callable[[Job], str | None]:
-    def first(job: Job) -> str | None:
-        if not (delegates := job.program.delegates()) and not may_have_none:
-            return "the program has no delegate for it"
-        return next(filter(None, map(refusal, delegates)), None)
-
-    return first
+def _refusal(refusal: Callable[[Delegate], str | None], job: Job) -> str | None:
+    if not (delegates := job.program.delegates()):
+        return "the program has no delegate for it"
+    return next(filter(None, map(refusal, delegates)), None)
 
 
-def _lacks_graph(delegate: Delegate) -> str | None:
-    return (
-        None
-        if delegate.graph
-        else f"it runs TOSA, which a file does not keep for {delegate.backend}; give the model with --model_name"
-    )
+def _lacks_graph(job: Job) -> str | None:
+    for delegate in job.program.delegates():
+        if not delegate.graph:
+            return f"it runs TOSA, which a file does not keep for {delegate.backend}; give the model with --model_name"
+    return None
 
 
 ENGINES = {
     "qemu": Engine(qemu.refusal, qemu.Board, qemu.available, "qemu-system-arm and arm-none-eabi-g++"),
-    "simulator": Engine(_for_each_delegate(simulator.refusal), _on_host(simulator.run_delegate)),
-    "vulkan": Engine(
-        _for_each_delegate(lambda each: None if each.backend == "VgfBackend" else f"it does not run {each.backend}"),
-        _on_host(vulkan.run_delegate),
-        vulkan.available,
-        "arm-aot[vgf] and a Vulkan driver such as lavapipe",
-    ),
-    "builtin": Engine(_for_each_delegate(_lacks_graph, may_have_none=True), _on_host()),
-    "reference": Engine(
-        _for_each_delegate(_lacks_graph, may_have_none=True),
-        _on_host(reference.run_delegate),
-        reference.available,
-        "tosa-tools' reference model",
-    ),
+    "simulator": Engine(partial(_refusal, simulator.refusal), _on_host(simulator.run_delegate)),
+    "vulkan": Engine(partial(_refusal, vulkan.refusal), _on_host(vulkan.run_delegate), vulkan.available, vulkan.NEEDS),
+    "builtin": Engine(_lacks_graph, _on_host()),
+    "reference": Engine(_lacks_graph, _on_host(reference.run_delegate), reference.available, reference.NEEDS),
 }

@@ -16,22 +16,20 @@ from arm.base.installed import find_file
 from arm.ir.graph import Value
 from arm.ir.program import Delegate
 
+NEEDS = "arm-aot[vgf] and a Vulkan driver such as lavapipe"
 _PACKAGES = ("emulation_layer", "scenario_runner", "vgf_lib")
 _DRIVERS = ("share/vulkan/icd.d/lvp_icd.x86_64.json", "share/vulkan/icd.d/lvp_icd.json")
 _LAYERS = ("Graph", "Tensor")  # In this order.
-_FORMATS = {
-    "VK_FORMAT_R8_BOOL_ARM": np.bool_,
-    "VK_FORMAT_R8_SINT": np.int8,
-    "VK_FORMAT_R16_SINT": np.int16,
-    "VK_FORMAT_R32_SINT": np.int32,
-    "VK_FORMAT_R64_SINT": np.int64,
-    "VK_FORMAT_R16_SFLOAT": np.float16,
-    "VK_FORMAT_R32_SFLOAT": np.float32,
-}
+_FORMATS = {f"VK_FORMAT_R{bits}_SINT": f"int{bits}" for bits in (8, 16, 32, 64)}
+_FORMATS |= {"VK_FORMAT_R16_SFLOAT": "float16", "VK_FORMAT_R32_SFLOAT": "float32", "VK_FORMAT_R8_BOOL_ARM": "bool"}
 
 
 def available() -> bool:
     return all(map(importlib.util.find_spec, _PACKAGES)) and _driver() is not None
+
+
+def refusal(delegate: Delegate) -> str | None:
+    return None if delegate.backend == "VgfBackend" else f"it does not run {delegate.backend}"
 
 
 def run_delegate(delegate: Delegate, inputs: Sequence[torch.Tensor], outputs: Sequence[Value]) -> list[torch.Tensor]:
