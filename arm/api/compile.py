@@ -125,7 +125,7 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
         if data.has_images and signatures[name].examples[0].is_floating_point():
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
-    pte = write_pte(compiled.program, options).data
+    pte = write_pte(compiled.program, options)
     report = program_facts(compiled.program, pte)
     report["model"], report["target"] = source.name, options.target.name
     report["precision"] = _precision(compiled, options)
