@@ -1,4 +1,4 @@
-"""The bytes of a Cortex-M delegate, as docs/cortex-m.md describes them. Imports no torch."""
+"""The bytes of a Cortex-M delegate, as docs/formats.md describes them. Imports no torch."""
 
 import struct
 from collections.abc import Iterator, Sequence

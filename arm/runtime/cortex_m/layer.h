@@ -1,4 +1,4 @@
-// What a layer kernel sees of a payload. docs/cortex-m.md describes the format.
+// What a layer kernel sees of a payload. docs/formats.md describes the format.
 #pragma once
 
 #include "arm/runtime/kernel.h"

@@ -8,15 +8,17 @@ from torch._ops import OpOverload
 from arm.base.target import TARGETS
 from arm.compiler.lowering.rules import RULES, keeps
 from arm.frontend import trace_complex
-from arm.frontend.trace import trace
+from arm.frontend.torch_source import TorchSource
 from arm.frontend.trace_decompositions import EXPANSIONS
+from arm.frontend.trace_recorder import Keep
+from arm.ir.graph import Graph
 from arm.testing.cases.case import Case, reason_on
 from arm.testing.cases.harness import build
 from arm.testing.cases.tables import CASES
 
 _COLUMNS = {
     "TOSA INT": "TOSA-1.0+INT",
-    "TOSA FP, VGF": "TOSA-1.0+FP",
+    "TOSA FP": "TOSA-1.0+FP",
     "U55, U65": "ethos-u55-128",
     "U85": "ethos-u85-256",
     "Cortex-M": "cortex-m55",
@@ -26,17 +28,15 @@ _PAGE = """\
 
 <!-- Written by `python -m arm.testing.cases.document > docs/operators.md`. Edit that file, not this one. -->
 
-These are PyTorch's ATen operators. `yes` means that the operator is delegated in each of its test cases, which are
-also compared with eager PyTorch. A number points to a form that is not; see the notes under the table.
+[The table](#every-operator) at the end lists PyTorch's ATen operators. When quantized, any other floating-point
+function of one tensor, such as `lgamma`, becomes a lookup table. An operator that is not listed is delegated if PyTorch
+can write it with listed ones.
 
-| operators | {columns} |
-|---|{rulers}
-{rows}
+## Limits
 
-{notes}
-
-When quantized, any other floating-point function of one tensor, such as `lgamma`, becomes a lookup table. An operator
-that is not listed is delegated if PyTorch can write it with listed ones.
+| operator | on | limit |
+|---|---|---|
+{limits}
 
 ## Complex numbers
 
@@ -70,10 +70,23 @@ Where the two differ, the CPU casts the program's inputs and outputs. Give token
 
 ## Operators on the CPU
 
-What is not delegated runs on ExecuTorch's portable kernels, in as few pieces as the graph allows, and the report gives
-its line and reason. An operator without such a kernel is split into ones that have; if it cannot be, the compile fails
-and says so. A custom operator is called as `namespace::name.out`, which the application registers.
+What is not delegated runs on ExecuTorch's portable kernels, between as few delegates as the graph allows, and the
+report gives its line and reason. An operator without such a kernel is split into ones that have; if it cannot be, the
+compile fails and says so. A custom operator is called as `namespace::name.out`, which the application registers.
+
+## Every operator
+
+`yes` means that the operator is delegated in each of its test cases, which are also compared with eager PyTorch. The
+U65 runs a sample of the U55's cases. No case is compiled for `vgf`, which takes the graphs of the two TOSA profiles.
+
+| operator | {columns} |
+|---|{rulers}
+{rows}
 """
+
+
+def _trace(case: Case, keep: Keep) -> Graph:
+    return TorchSource.of(case.exported).trace(keep, warn=lambda _: None).default.graph
 
 
 def operators_of(case: Case) -> set[OpOverload]:
@@ -85,21 +98,19 @@ def operators_of(case: Case) -> set[OpOverload]:
             met.add(op)
             return keep(op, args)
 
-        trace(case.exported, spy, {})
+        _trace(case, spy)
     return met
 
 
 def _limits(case: Case, target: str) -> dict[str, str]:
     """Why each operator of a case is not delegated."""
     if reason := reason_on(TARGETS[target], case.refused):
-        loops = (
-            node for node in trace(case.exported, keeps(quantized=True), {})[0].graph.nodes if node.op == "while_loop"
-        )
-        return {node.origin.op: f"An error if the trip count varies: the target {reason}." for node in loops}
+        loops = (node for node in _trace(case, keeps(quantized=True)).nodes if node.op == "while_loop")
+        return {node.origin.op: f"A varying trip count is an error, because the target {reason}." for node in loops}
     wanted = reason_on(TARGETS[target], case.on_cpu)
     calls = [node for node in build(case, target).program.default.graph.nodes if node.op == "call"] if wanted else []
     return {
-        node.origin.op.split(".")[1]: f"Some forms stay on the CPU: {node.reason}."
+        node.origin.op.split(".")[1]: f"Some calls stay on the CPU, because {node.reason}."
         for node in calls
         if wanted and wanted in node.reason
     }
@@ -117,22 +128,29 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
+def _row(name: str, *cells: str) -> str:
+    return f"| `{name}` | {' | '.join(cells)} |"
+
+
 def page(tested: set[str]) -> str:
-    notes: dict[str, int] = {}
-    cells: dict[tuple[str, str], set[int]] = defaultdict(set)
+    limits: dict[tuple[str, str], set[str]] = defaultdict(set)  # The columns, by operator and note.
     for case in CASES.values():
-        for target in _COLUMNS.values():
+        for column, target in _COLUMNS.items():
             for name, note in _limits(case, target).items():
-                cells[name, target].add(notes.setdefault(note, len(notes) + 1))
-    rows = defaultdict(list)
-    for name in sorted(tested | {name for name, _ in cells}, key=lambda name: (name.strip("_"), name)):
-        marks = tuple(", ".join(map(str, sorted(cells[name, target]))) or "yes" for target in _COLUMNS.values())
-        rows[marks, name.strip("_")[0] * (set(marks) == {"yes"})].append(name)
+                limits[name, note].add(column)
+    limited = {(name, column) for (name, _), columns in limits.items() for column in columns}
+    names = sorted(tested | {name for name, _ in limits}, key=lambda name: (name.strip("_"), name))
     return _PAGE.format(
+        limits="\n".join(
+            _row(name, "all" if len(on) == len(_COLUMNS) else ", ".join(sorted(on)), note)
+            for (name, note), on in sorted(limits.items())
+        ),
         columns=" | ".join(_COLUMNS),
         rulers="---|" * len(_COLUMNS),
-        rows="\n".join(f"| {_listed(names)} | {' | '.join(marks)} |" for (marks, _), names in sorted(rows.items())),
-        notes="\n".join(f"{number}. {note}" for note, number in notes.items()),
+        rows="\n".join(
+            _row(name, *("[limited](#limits)" if (name, column) in limited else "yes" for column in _COLUMNS))
+            for name in names
+        ),
         transforms=_listed(trace_complex.TRANSFORMS),
     )
 
