@@ -524,7 +524,7 @@ def test_a_bundle_is_compared_with_its_outputs(arm_run, net):
     assert (report["engine"], report["sqnr_db"]) == ("builtin", 99)
     bundle = read_bundle(Path("net.bpte").read_bytes())
     (case,) = bundle.suites["forward"]
-    Path("net.bpte").write_bytes(write_bundle(bundle.pte, [Case(case.inputs, [case.outputs[0] * 1.1])]))
+    Path("net.bpte").write_bytes(write_bundle(bundle.pte, {"forward": [Case(case.inputs, [case.outputs[0] * 1.1])]}))
     assert arm_run("net.bpte").status == 1
 
 

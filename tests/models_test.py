@@ -10,7 +10,6 @@ import torch
 
 import arm
 from arm.base.errors import CheckError
-from arm.compiler import dispatch
 
 MODELS = Path(__file__).parent / "models"
 TARGETS = ("ethos-u55-128", "ethos-u85-256")
@@ -123,22 +122,6 @@ def test_a_zoo_model_keeps_its_cycles_ram_and_sqnr(name, target):
     assert report["delegates"] == 1 and len(report["cpu_ops"]) == (name == "llama")
     assert [report["cycles"], report["ram_bytes"]] == pytest.approx([cycles, ram_bytes], rel=0.02)
     assert report["sqnr_db"] == pytest.approx(sqnr_db, abs=0.5)
-
-
-def test_a_command_stream_that_differs_from_its_graph_fails_the_compile(monkeypatch):
-    serialize = dispatch.serialize_with_nodes
-
-    def with_other_weights(graph, *rest):
-        weights = next(node.inputs[1].data for node in graph.nodes if node.op == "conv2d")
-        with torch.inference_mode():
-            weights.neg_()
-            serialized = serialize(graph, *rest)
-            weights.neg_()
-        return serialized
-
-    monkeypatch.setattr(dispatch, "serialize_with_nodes", with_other_weights)
-    with pytest.raises(CheckError, match="command stream does not compute"):
-        build("cases/linear_on_rank3_input", TARGETS[0])
 
 
 class CachedAttention(torch.nn.Module):

@@ -1,28 +1,34 @@
-"""Compiles models with arm-aot and with ExecuTorch's Arm backend, turn by turn, and prints ours as ratios of theirs.
+"""Compiles models with arm-aot and with ExecuTorch's Arm backend, one after the other, and prints ours as ratios of theirs.
 
 It needs the whole executorch wheel, so run it outside Bazel: `pip install -e . && python tools/benchmark.py`.
 Both files are measured in the same way, from the .pte and the TOSA graphs that were dumped beside it.
+With --write, it puts its tables into the manual.
 """
 
 import argparse
+import itertools
 import math
 import os
+import re
 import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+import arm
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.compiler.backends.ethos_u import vela
+from arm.compiler.backends.ethos_u import tuning, vela
 from arm.formats import ethos_u_payload
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
@@ -30,9 +36,16 @@ from arm.formats.tosa_file import deserialize
 from arm.ir.interpreter import Executor
 from arm.ir.sqnr import sqnr_db
 
-ZOO = Path(__file__).parent.parent / "tests/models/zoo"
+ROOT = Path(__file__).parent.parent
+ZOO = ROOT / "tests/models/zoo"
+U55, U85 = "ethos-u55-128", "ethos-u85-256"
 COMPILERS = {"ours": "arm.aot_compiler", "upstream": "executorch.backends.arm.scripts.aot_arm_compiler"}
-RATIOS = ("cycles", "ram_bytes", "pte_bytes", "seconds")
+RATIOS = {
+    "cycles": "NPU cycles",
+    "ram_bytes": "RAM: scratch and planned tensors",
+    "pte_bytes": "`.pte` bytes",
+    "seconds": "CPU time of the compile, our check included",
+}
 CALIBRATION_SEEDS, TEST_SEEDS = range(16), range(1000, 1004)
 Sample = tuple[Tensor, ...]
 
@@ -46,6 +59,9 @@ class Figures:
     sqnr_db: float = math.nan
     is_whole: bool = False  # Nothing is left on the CPU but quantizing and dequantizing.
     layers: Counter[str] = field(default_factory=Counter)
+
+
+Rows = dict[tuple[str, str], list[Figures]]  # For a model and a target: ours, then upstream's.
 
 
 def shuffled(example: Sample, seed: int) -> Sample:
@@ -100,35 +116,86 @@ def compare(model: Path, target: str) -> list[Figures]:
     return results
 
 
+def gain_of_multiplying_by_one(model: Path) -> float:
+    """Our U85 cycles without the multiplications by one that copies ride on, as a ratio of those with them."""
+    with warnings.catch_warnings(action="ignore"):
+        tuned = arm.compile(model, target=U85, verify=False).report["cycles"]
+        with mock.patch.object(tuning._Tuner, "gains", return_value=False):
+            plain = arm.compile(model, target=U85, verify=False).report["cycles"]
+    return float(plain / tuned)
+
+
+def ratios(rows: Rows, key: str, target: str | None = None) -> list[float]:
+    """Sizes and cycles can be compared only where both compilers delegate the whole model."""
+    pairs = (pair for (_, each), pair in rows.items() if target in (None, each))
+    return [getattr(a, key) / getattr(b, key) for a, b in pairs if key == "seconds" or (a.is_whole and b.is_whole)]
+
+
+def mean(numbers: list[float]) -> str:
+    return f"x{statistics.geometric_mean(numbers):.2f}"
+
+
+def tables(rows: Rows, gains: list[float]) -> dict[str, str]:
+    """The text of each generated part of the manual."""
+    totals = ["| ours / upstream | U55 | U85 |", "|---|---|---|"]
+    for key, label in RATIOS.items():
+        columns = (ratios(rows, key, target) for target in (U55, U85))
+        cells = (f"{mean(c)} over {len(c)} (median x{statistics.median(c):.2f}, worst x{max(c):.2f})" for c in columns)
+        totals.append(f"| {label} | {' | '.join(cells)} |")
+    decibels = ([a.sqnr_db - b.sqnr_db for (_, each), (a, b) in rows.items() if each == t] for t in (U55, U85))
+    cells = (f"median {statistics.median(each):+.1f} dB, worst {min(each):+.1f} dB" for each in decibels)
+    totals.append(f"| SQNR | {' | '.join(cells)} |")
+    models = ["| model | U55 cycles | ratio | U85 cycles | ratio |", "|---|---:|---:|---:|---:|"]
+    for name in dict.fromkeys(name for name, _ in rows):
+        pairs = (rows[name, target] for target in (U55, U85))
+        cells = (
+            f"{a.cycles:,} | " + (f"x{a.cycles / b.cycles:.2f}" if a.is_whole and b.is_whole else "-") for a, b in pairs
+        )
+        models.append(f"| `{name}` | {' | '.join(cells)} |")
+    u55, u85 = (ratios(rows, "cycles", target) for target in (U55, U85))
+    headline = [
+        "| against upstream, on [the zoo](docs/performance.md) | ours / theirs |",
+        "|---|---:|",
+        f"| U55 cycles, {len(u55)} models | {mean(u55)} (median x{statistics.median(u55):.2f}) |",
+        f"| U85 cycles, {len(u85)} models | {mean(u85)} (median x{statistics.median(u85):.2f}) |",
+        f"| RAM | {mean(ratios(rows, 'ram_bytes'))} |",
+        f"| compile time, our check included | {mean(ratios(rows, 'seconds'))} |",
+    ]
+    by_one = f"Without it, our U85 cycles are {mean(gains)} in the geometric mean, and up to x{max(gains):.0f}."
+    return {"totals": "\n".join(totals), "models": "\n".join(models), "headline": "\n".join(headline), "by one": by_one}
+
+
+def write(parts: dict[str, str]) -> None:
+    marked = re.compile(r"(<!-- benchmark: ([a-z ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    for page in (ROOT / "README.md", ROOT / "docs/performance.md"):
+        page.write_text(marked.sub(lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", page.read_text()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", type=Path, default=sorted(ZOO.glob("*.py")), help="default: the zoo")
-    parser.add_argument("--targets", default="ethos-u55-128,ethos-u85-256")
+    parser.add_argument("models", nargs="*", type=Path, help="default: the zoo")
+    parser.add_argument("--targets", default=f"{U55},{U85}")
+    parser.add_argument("--write", action="store_true", help="rewrite the figures in the README and the manual")
     args = parser.parse_args()
+    if args.write and (args.models or args.targets != parser.get_default("targets")):
+        parser.error("--write needs the whole zoo and the default targets")
     torch.set_num_threads(1)
-    rows = []
-    for model in args.models:
-        for target in args.targets.split(","):
-            ours, theirs = compare(model, target)
-            rows.append((ours, theirs))
-            cells = [
-                f"{key} {getattr(ours, key):,.0f} x{getattr(ours, key) / getattr(theirs, key):.2f}" for key in RATIOS
-            ]
-            partly = " (not both wholly on the NPU)" * (not ours.is_whole or not theirs.is_whole)
-            print(
-                f"{model.stem} {target}: {', '.join(cells)}, {ours.sqnr_db:.1f} dB against {theirs.sqnr_db:.1f}{partly}"
-            )
-            for name, figures in zip(COMPILERS, rows[-1]):
-                costliest = (
-                    f"{layer} {cycles / figures.cycles:.0%}" for layer, cycles in figures.layers.most_common(3)
-                )
-                print(f"    costliest, {name}: {', '.join(costliest)}", flush=True)
-    whole = [(ours, theirs) for ours, theirs in rows if ours.is_whole and theirs.is_whole]
+    models, rows = args.models or sorted(ZOO.glob("*.py")), Rows()
+    for model, target in itertools.product(models, args.targets.split(",")):
+        ours, theirs = rows[model.stem, target] = compare(model, target)
+        cells = [f"{key} {getattr(ours, key):,.0f} x{getattr(ours, key) / getattr(theirs, key):.2f}" for key in RATIOS]
+        partly = " (not both wholly on the NPU)" * (not ours.is_whole or not theirs.is_whole)
+        print(f"{model.stem} {target}: {', '.join(cells)}, {ours.sqnr_db:.1f} dB against {theirs.sqnr_db:.1f}{partly}")
+        for name, figures in zip(COMPILERS, (ours, theirs)):
+            costliest = (f"{layer} {cycles / figures.cycles:.0%}" for layer, cycles in figures.layers.most_common(3))
+            print(f"    costliest, {name}: {', '.join(costliest)}", flush=True)
     for key in RATIOS:
-        if ratios := [getattr(a, key) / getattr(b, key) for a, b in (rows if key == "seconds" else whole)]:
-            print(f"{key}: x{statistics.geometric_mean(ratios):.2f} over {len(ratios)}, worst x{max(ratios):.2f}")
-    gains = [ours.sqnr_db - theirs.sqnr_db for ours, theirs in rows]
+        if found := ratios(rows, key):
+            print(f"{key}: {mean(found)} over {len(found)}, worst x{max(found):.2f}")
+    gains = [ours.sqnr_db - theirs.sqnr_db for ours, theirs in rows.values()]
     print(f"SQNR: median {statistics.median(gains):+.1f} dB, worst {min(gains):+.1f} dB")
+    if args.write:
+        write(tables(rows, list(map(gain_of_multiplying_by_one, models))))
 
 
 if __name__ == "__main__":
