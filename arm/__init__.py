@@ -9,7 +9,7 @@ _EXPORTS = {
     "arm.api.result": ("Result",),
     "arm.api.session": ("Session",),
     "arm.base.errors": ("ArmError", "CheckError", "InputError"),
-    "arm.frontend.image_format": ("ImageFormat",),
+    "arm.frontend.files": ("ImageFormat",),
     "arm.ethosu": ("EthosUCompileSpec", "EthosUPartitioner", "VelaExternalBlockPlacements"),
     "arm.vgf": ("VgfCompileSpec", "VgfPartitioner"),
     "arm.quantizer": (

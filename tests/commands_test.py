@@ -26,7 +26,7 @@ from arm.cli import run_command
 from arm.engines import reference
 from arm.engines.table import ENGINES
 from arm.formats.bundle import Case, read_bundle, write_bundle
-from arm.frontend import limits
+from arm.frontend.files import MAX_MODEL_BYTES
 from arm.testing.programs import kernels_of
 
 CASES = Path(__file__).parent / "models/cases"
@@ -436,7 +436,7 @@ def test_bad_input_gets_a_few_lines_and_status_2(aot, net, flags, message):
         "script.pt": lambda path: torch.jit.trace(net[0].head, torch.ones(64)).save(path),
         "relu.pt": lambda path: torch.save(torch.nn.ReLU(), path),
         "cut.pt2": lambda path: path.write_bytes(Path("data.pt").read_bytes()[:500]),
-        "huge.pt2": lambda path: (path.touch(), os.truncate(path, limits.MAX_MODEL_BYTES + 1)),
+        "huge.pt2": lambda path: (path.touch(), os.truncate(path, MAX_MODEL_BYTES + 1)),
         "broken.py": lambda path: path.write_text(FORMULA.format("x +")),
         "diverged.py": lambda path: path.write_text(NET + "ModelUnderTest.conv.bias.data[0] = torch.nan"),
         "quits.py": lambda path: path.write_text("raise SystemExit(0)"),

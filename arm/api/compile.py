@@ -21,8 +21,7 @@ from arm.compiler.pipeline import Compiled, compile_program
 from arm.compiler.quantization.quantize import Progress
 from arm.engines import simulator
 from arm.formats.pte_writer import write_pte
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
+from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
 from arm.frontend.model import Model
 from arm.frontend.models import as_methods, as_model, by_method, load_model
 from arm.frontend.samples import Samples, load_samples

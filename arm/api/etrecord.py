@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node as FxNode
 
 from arm.formats.pte_writer import instruction_nodes
-from arm.frontend.trace import origin_of
+from arm.frontend.origins import origin_of
 from arm.ir.graph import Node, Origin
 from arm.ir.program import Program
 

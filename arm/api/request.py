@@ -9,7 +9,7 @@ from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import parse_target
 from arm.base.vela_config import load_config
-from arm.frontend.image_format import ImageFormat
+from arm.frontend.files import ImageFormat
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from arm.formats.bundle import Bundle, is_bundle, read_bundle
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.frontend.arrays import whole
-from arm.frontend.limits import MAX_MODEL_BYTES, check_file
+from arm.frontend.files import MAX_MODEL_BYTES, check_file
 from arm.frontend.samples import only_sample
 from arm.frontend.signature import Signature, arrays_in
 from arm.ir.memory import decoded, encoded

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from arm.base.options import Options
 from arm.base.vela_config import load_config
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
+from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature
 from arm.report.schema import Report

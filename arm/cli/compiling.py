@@ -15,8 +15,8 @@ from arm.base.files import write_files
 from arm.cli.plan import Plan
 from arm.cli.process import show_progress
 from arm.frontend.arrays import first_line
+from arm.frontend.files import model_stem
 from arm.frontend.models import load_model
-from arm.frontend.names import model_stem
 from arm.report.summary import summary
 
 

@@ -10,9 +10,16 @@ from arm.base.errors import InputError
 from arm.base.files import check_writable
 from arm.cli.process import warn
 from arm.examples import DIGITS
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_DATA_BYTES, MAX_MODEL_BYTES, check_file
-from arm.frontend.names import data_files, is_variable, model_stem, split_model_name
+from arm.frontend.files import (
+    MAX_DATA_BYTES,
+    MAX_MODEL_BYTES,
+    ImageFormat,
+    check_file,
+    data_files,
+    is_variable,
+    model_stem,
+    split_model_name,
+)
 
 EXAMPLE = ["--model_name", "digits", "--quantize", "--delegate"]
 

@@ -11,8 +11,7 @@ from arm.base.target import parse_target
 from arm.cli.flags import DEFAULT_TARGET, Parser, add_compile_flags
 from arm.cli.plan import EXAMPLE, check_inputs, check_outputs, make_plan
 from arm.cli.process import conclude, exit_now, run_command, working
-from arm.frontend.limits import MAX_MODEL_BYTES, check_file
-from arm.frontend.names import is_variable
+from arm.frontend.files import MAX_MODEL_BYTES, check_file, is_variable
 
 NAME = "arm-run"
 ENGINES = ("qemu", "simulator", "vulkan", "builtin", "reference")

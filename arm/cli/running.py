@@ -24,7 +24,7 @@ from arm.engines.job import Job
 from arm.engines.qemu import Board
 from arm.engines.table import ENGINES, choose
 from arm.formats.needs import ETHOS_U, needs
-from arm.frontend.names import IMAGE_SUFFIXES
+from arm.frontend.files import IMAGE_SUFFIXES
 from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Sample
 from arm.ir.memory import decoded, encoded

@@ -20,7 +20,7 @@ from arm.formats import kernels
 from arm.formats.pte_writer import compile_specs
 from arm.formats.tensors import table_of, value_of
 from arm.formats.tosa_file import deserialize, serialize
-from arm.frontend.converted import arguments
+from arm.frontend.export import arguments
 from arm.ir.builder import Builder
 from arm.ir.graph import Node, Value
 from arm.ir.interpreter import run, run_tosa

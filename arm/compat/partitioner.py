@@ -15,8 +15,7 @@ from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompi
 from arm.compat.exported import to_exported, with_float_edges
 from arm.compiler.pipeline import compile_program
 from arm.engines.simulator import checking_executor
-from arm.frontend.converted import input_quantizers, spanning_samples
-from arm.frontend.export import is_quantized
+from arm.frontend.export import input_quantizers, is_quantized, spanning_samples
 from arm.frontend.torch_source import TorchSource
 from arm.report.accuracy import Accuracy
 

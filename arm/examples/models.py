@@ -22,7 +22,8 @@ class Digits(nn.Module):
         x = self.conv1(image).relu()
         x = self.conv2(x).relu()
         x = nn.functional.max_pool2d(x, 2)
-        return self.classify(x.flatten(1))
+        scores: torch.Tensor = self.classify(x.flatten(1))
+        return scores
 
 
 class Formula(nn.Module):

@@ -1,18 +1,23 @@
-"""Runs torch.export, and explains its failures."""
+"""Runs torch.export, explains its failures, and answers questions about the inputs of what it gives."""
 
 import io
 import warnings
+from collections.abc import Iterable
 from contextlib import redirect_stderr
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from arm.base.errors import InputError
-from arm.frontend.limits import check_operator_count
-from arm.frontend.model import Model, blame, tensors_in
-from arm.frontend.sources import add_missing_sources
+from arm.frontend.files import check_operator_count
+from arm.frontend.model import Arguments, Model, blame, tensors_in
+from arm.frontend.origins import add_missing_sources
+
+_SPREADS = (1 / 4, 1 / 8, 1 / 8, 1 / 16)  # Standard deviations of noise, as parts of an input's range.
 
 
 def export(model: Model, notes: list[str], try_strict: bool = True, needs_result: bool = True) -> ExportedProgram:
@@ -21,9 +26,10 @@ def export(model: Model, notes: list[str], try_strict: bool = True, needs_result
         check_operator_count(model.name, len(model.source.graph.nodes))
         if any(map(_is_training, model.source.graph.nodes)):
             notes.append(f"{model.name} was exported in training mode. Call eval() on the model and export it again.")
+        layouts = [fake.is_contiguous() for fake in _inputs(model.source).values()]
         if is_dynamic(model.source):
             notes.append(f"{model.name} has dynamic shapes. It is compiled for the example's alone: {model.signature}.")
-        elif _input_layouts(model.source) == [tensor.is_contiguous() for tensor in model.signature.examples]:
+        elif layouts == [tensor.is_contiguous() for tensor in model.signature.examples]:
             return model.source
     if any(hasattr(layer, "calculate_qparams") for layer in model.module.modules()):
         raise InputError(f"{model.name}: it is prepared for quantization, and not converted. Call convert_pt2e on it.")
@@ -45,11 +51,49 @@ def export(model: Model, notes: list[str], try_strict: bool = True, needs_result
 
 
 def is_dynamic(exported: ExportedProgram) -> bool:
-    return any(not isinstance(size, int) for tensor in _inputs(exported) for size in tensor.shape)
+    return any(not isinstance(size, int) for tensor in _inputs(exported).values() for size in tensor.shape)
 
 
 def is_quantized(exported: ExportedProgram) -> bool:
     return any(getattr(node.target, "namespace", "") == "quantized_decomposed" for node in exported.graph.nodes)
+
+
+def example_inputs(exported: ExportedProgram) -> list[torch.Tensor]:
+    """The example of each tensor input. Zeros stand in where the program has lost them."""
+    if exported.example_inputs:
+        return [leaf for leaf in tree_leaves(exported.example_inputs) if isinstance(leaf, torch.Tensor)]
+    layouts = ((list(map(int, x.shape)), list(map(int, x.stride())), x.dtype) for x in _inputs(exported).values())
+    return [torch.empty_strided(shape, strides, dtype=dtype).zero_() for shape, strides, dtype in layouts]
+
+
+def input_quantizers(exported: ExportedProgram) -> list[torch.fx.Node | None]:
+    """For each tensor input, the call that quantizes it."""
+    quantize = torch.ops.quantized_decomposed.quantize_per_tensor.default
+    return [next((user for user in node.users if user.target is quantize), None) for node in _inputs(exported)]
+
+
+def spanning_samples(exported: ExportedProgram) -> list[tuple[torch.Tensor, ...]]:
+    """The example, and seeded noise within the range of each quantized input. A model that PT2E has converted keeps
+    its scales, but the values inside a softmax or a norm need ranges too, and its example may well be all zeros.
+    """
+    example, generator = tuple(example_inputs(exported)), torch.Generator().manual_seed(0)
+
+    def noise(like: torch.Tensor, quantize: Any, spread: float) -> Any:
+        scale, zero_point, least, most = quantize.args[1:5]
+        values = torch.empty_like(like).normal_((least + most) / 2, spread * (most - least), generator=generator)
+        return (values.clamp(least, most) - zero_point) * scale
+
+    pairs = list(zip(example, input_quantizers(exported), strict=True))
+    spreads = _SPREADS if any(node for _, node in pairs) else ()
+    return [example, *(tuple(noise(x, node, spread) if node else x for x, node in pairs) for spread in spreads)]
+
+
+def arguments(exported: ExportedProgram, tensors: Iterable[torch.Tensor]) -> Arguments:
+    """The args and kwargs of a call with these flat tensors."""
+    given = iter(tensors)
+    specs: list[Any] = [spec.arg for spec in exported.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    flat = [next(given) if isinstance(spec, TensorArgument) else spec.value for spec in specs]
+    return cast(Arguments, tree_unflatten(flat, exported.call_spec.in_spec))
 
 
 def _is_training(node: torch.fx.Node) -> bool:
@@ -60,14 +104,11 @@ def _is_training(node: torch.fx.Node) -> bool:
     return bool((given.get("train") and given.get("p")) or (given.get("training") and given.get("running_mean")))
 
 
-def _inputs(exported: ExportedProgram) -> list[torch.Tensor]:
-    names = {name for name in exported.graph_signature.user_inputs if isinstance(name, str)}
-    values = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder") if node.name in names)
-    return [value for value in values if isinstance(value, torch.Tensor)]
-
-
-def _input_layouts(exported: ExportedProgram) -> list[bool]:
-    return [tensor.is_contiguous() for tensor in _inputs(exported)]
+def _inputs(exported: ExportedProgram) -> dict[torch.fx.Node, torch.Tensor]:
+    """The placeholder of each tensor input, and its fake tensor."""
+    names = exported.graph_signature.user_inputs
+    nodes = (node for node in exported.graph.find_nodes(op="placeholder") if node.name in names)
+    return {node: node.meta["val"] for node in nodes if isinstance(node.meta.get("val"), torch.Tensor)}
 
 
 def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
@@ -97,7 +138,7 @@ class _Counter(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, name: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.name, self.count = name, 0
 
     @classmethod

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from torch.utils import _pytree as pytree
 
 from arm.base.errors import InputError
 from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
-from arm.frontend.limits import MAX_INPUT_BYTES
+from arm.frontend.files import MAX_INPUT_BYTES
 from arm.frontend.signature import Inputs, Signature
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # The args and kwargs of a call.
 _LIBRARIES = (*torch.__path__, str(Path(__file__).parent), contextlib.__file__, "<")
 
 
@@ -50,7 +51,7 @@ class Model:
             formals = inspect.signature(self.source.forward).parameters.values()
             names = [p.name for p in formals if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         else:
-            names = self.source.module_call_graph[0].signature.forward_arg_names or []  # type: ignore[union-attr]
+            names = self.source.module_call_graph[0].signature.forward_arg_names or []
         names = [*names, *(f"input_{i}" for i in range(len(names), len(self.args)))]
         found = [
             (str(getattr(path[-1], "key", name + pytree.keystr(path))) if path else name, leaf)
@@ -68,10 +69,10 @@ class Model:
     def with_example(self, inputs: Inputs) -> "Model":
         return Model(self.name, self.source, *self.arguments(tuple(map(_as_example, inputs))))
 
-    def arguments(self, inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments(self, inputs: Inputs) -> Arguments:
         """The example's arguments, with copies of `inputs` in the place of its tensors."""
-        remaining = iter(inputs)
-        return pytree.tree_map_only(torch.Tensor, lambda _: next(remaining).clone(), (self.args, self.kwargs))
+        copies = (tensor.clone() for tensor in inputs)
+        return cast(Arguments, pytree.tree_map_only(torch.Tensor, lambda _: next(copies), (self.args, self.kwargs)))
 
     def __call__(self, inputs: Inputs) -> list[torch.Tensor]:
         """Run it, inside `evaluating`."""
@@ -81,17 +82,17 @@ class Model:
         except InputError:
             raise
         except Exception as error:
-            raise InputError(
-                f"{self.name}: the model fails on its input ({', '.join(map(describe, inputs))}).\n"
-                f"{blame(error)}\nGive inputs of the shapes and types that it was trained on."
-            ) from error
+            cause = f"the model fails on its input ({', '.join(map(describe, inputs))}).\n{blame(error)}"
+            fix = "Give inputs of the shapes and types that it was trained on."
+            raise InputError(f"{self.name}: {cause}\n{fix}") from error
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Eval mode, with no fused attention. Calls share their state, and afterwards the model is as before."""
         fast_path = torch.backends.mha.get_fastpath_enabled()
         saved = [(names, dict(names)) for m in self.module.modules() for names in (vars(m), m._buffers)]
-        tensors = [(t, t.clone(), t._version) for _, names in saved for t in names.values() if _can_change(t)]
+        held = (value for _, names in saved for value in names.values() if isinstance(value, torch.Tensor))
+        tensors = [(t, t.clone(), t._version) for t in held if not t.is_inference()]  # Those cannot change.
         try:
             torch.backends.mha.set_fastpath_enabled(False)
             with contextlib.suppress(NotImplementedError):  # An exported module has its mode built in.
@@ -129,10 +130,6 @@ def blame(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     return f"  {own[-1].filename}:{own[-1].lineno}: {own[-1].line}\n{cause}" if own else cause
-
-
-def _can_change(value: Any) -> TypeGuard[torch.Tensor]:
-    return isinstance(value, torch.Tensor) and not value.is_inference()
 
 
 def _as_example(value: Any) -> Any:

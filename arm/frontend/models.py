@@ -25,13 +25,20 @@ from arm.base.errors import InputError
 from arm.examples.models import MODELS
 from arm.frontend.arrays import first_line, read_tensors, whole
 from arm.frontend.export import is_dynamic
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_MODEL_BYTES, check_file, check_operator_count
+from arm.frontend.files import (
+    IMAGE_SUFFIXES,
+    MAX_MODEL_BYTES,
+    ImageFormat,
+    check_file,
+    check_operator_count,
+    data_files,
+    is_variable,
+    split_model_name,
+)
 from arm.frontend.model import Model, blame
-from arm.frontend.names import IMAGE_SUFFIXES, data_files, is_variable, split_model_name
+from arm.frontend.origins import noting_where_layers_are_made
 from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Signature, arrays_in, check_finite
-from arm.frontend.sources import noting_where_layers_are_made
 
 _SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, or save it with torch.export.save."
 
@@ -66,12 +73,9 @@ def load_model(name: str, model_input: Any, images: ImageFormat) -> Iterator[Mod
 def as_methods(sources: Mapping[str, Any], inputs: Any) -> dict[str, Model]:
     """The default method comes first: `forward`, or else `decode`, or else the first that is given."""
     for name in sources:
-        is_taken = re.fullmatch(r"method_count|(in|out)put\d+_(scale|zp)", name)  # By the file's constant methods.
-        if (
-            is_taken
-            or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
-            or [*map(str.upper, sources)].count(name.upper()) > 1
-        ):
+        is_reserved = re.fullmatch(r"method_count|(in|out)put\d+_(scale|zp)", name)  # The file's constant methods.
+        is_repeated = [other.upper() for other in sources].count(name.upper()) > 1
+        if is_reserved or is_repeated or not (name.isascii() and name.isidentifier()):
             raise InputError(f"{name!r} cannot name a method. Give each a C identifier of its own, such as decode.")
     inputs = by_method(inputs, sources, "example_inputs")
     names = sorted(sources, key=lambda name: (name != "forward", name != "decode"))
@@ -98,19 +102,15 @@ def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Mode
     if not isinstance(source, torch.nn.Module | ExportedProgram):
         raise InputError(f"{name}: this is a {type(source).__name__}, not a torch.nn.Module. {_SAVE_IT_WHOLE}")
     if isinstance(source, ExportedProgram):
-        model = Model(name, source, *_exported_inputs(source))
+        if source.example_inputs is None:
+            raise InputError("The exported program has no example inputs. Set its example_inputs before saving it.")
+        model = Model(name, source, *source.example_inputs)
         if inputs is None:
             return model.with_example(model.signature.examples)
         return _with_inputs(model, inputs, f"the input of {name}")
     if inputs is None and required:
         raise InputError(f"{name}: there are no example inputs. Give --model_input, or define ModelInputs in a .py.")
     return _in_model_precision(Model.of(name, source, () if inputs is None else inputs))
-
-
-def _exported_inputs(exported: ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if exported.example_inputs is None:
-        raise InputError("The exported program has no example inputs. Set its example_inputs before saving it.")
-    return exported.example_inputs
 
 
 def _with_input_file(model: Model, path: Path, images: ImageFormat) -> Model:
@@ -170,14 +170,15 @@ def _in_model_precision(model: Model) -> Model:
     return model.with_example(tuple(t.to(dtype) if t.dtype == torch.float64 else t for t in model.signature.examples))
 
 
-def _built_in(name: str) -> tuple[torch.nn.Module, Any]:
+def _built_in(name: str) -> tuple[Any, ...]:
+    """A model and its inputs."""
     if name in MODELS:
         return MODELS[name]()
     try:  # ExecuTorch's larger examples need packages and downloads of their own.
         examples = importlib.import_module("executorch.examples.models").MODEL_NAME_TO_MODEL  # optional
         if name in examples:
             factory = importlib.import_module("executorch.examples.models.model_factory")  # optional
-            return factory.EagerModelFactory.create_model(*examples[name])[:2]
+            return tuple(factory.EagerModelFactory.create_model(*examples[name])[:2])
     except Exception as error:
         if getattr(error, "name", "") not in ("executorch", "executorch.examples", "executorch.examples.models"):
             cause = first_line(error)
@@ -187,11 +188,10 @@ def _built_in(name: str) -> tuple[torch.nn.Module, Any]:
 
 def _import_root(path: Path) -> tuple[Path, str]:
     """The folder that holds the file's outermost package, and the package's dotted name."""
-    folder = Path(os.path.abspath(path)).parent
-    parts: list[str] = []
-    while (folder / "__init__.py").is_file() and folder.name.isidentifier():
-        folder, parts = folder.parent, [folder.name, *parts]
-    return folder, ".".join(parts)
+    root = folder = Path(os.path.abspath(path)).parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    return root, ".".join(folder.relative_to(root).parts)
 
 
 @contextmanager
@@ -260,10 +260,8 @@ def _pick_model(path: Path, variables: dict[str, Any], name: str) -> tuple[Any, 
 
 def _load_saved(path: Path) -> Any:
     members: list[str] = []
-    with (
-        suppress(zipfile.BadZipFile, OSError, EOFError, NotImplementedError, zlib.error),
-        zipfile.ZipFile(path) as archive,
-    ):
+    not_an_archive = (zipfile.BadZipFile, OSError, EOFError, NotImplementedError, zlib.error)
+    with suppress(*not_an_archive), zipfile.ZipFile(path) as archive:
         members = archive.namelist()
         if sum(member.file_size for member in archive.infolist()) > MAX_MODEL_BYTES:
             raise InputError(f"{path}: unpacked, it is over the limit of {MAX_MODEL_BYTES >> 30} GiB.")

@@ -10,10 +10,8 @@ import numpy as np
 import torch
 
 from arm.base.errors import InputError
-from arm.frontend.arrays import read_raw, read_tensors
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.images import read_image
-from arm.frontend.names import IMAGE_SUFFIXES, data_files
+from arm.frontend.arrays import read_image, read_raw, read_tensors
+from arm.frontend.files import IMAGE_SUFFIXES, ImageFormat, data_files
 from arm.frontend.signature import Inputs, Sample, Signature
 
 _KEPT_BYTES = 16 << 20  # Data up to this size stays in memory; more is read again for each pass.
@@ -78,11 +76,9 @@ def load_samples(data: Any, signature: Signature, images: ImageFormat, what: str
         return Samples(lambda: signature.samples(data, what), limit)
     if not isinstance(data, Iterable):
         raise InputError(f"{what}: a {type(data).__name__} is not data. Give a path, a batch or an iterable.")
-    # An iterator can be read only once.
-    items = list(islice(data, limit and limit + 1)) if isinstance(data, Iterator) else data
-    samples = Samples(
-        lambda: (s for i, item in enumerate(items) for s in signature.samples(item, f"{what}[{i}]")), limit
-    )
+    items = list(islice(data, limit and limit + 1)) if isinstance(data, Iterator) else data  # It can be read only once.
+    fitted = signature.samples
+    samples = Samples(lambda: (s for i, item in enumerate(items) for s in fitted(item, f"{what}[{i}]")), limit)
     if not samples:
         raise InputError(f"{what}: it is empty. Give at least one sample.")
     return samples

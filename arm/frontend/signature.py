@@ -44,8 +44,9 @@ class Signature:
             raise InputError(f"{where}: its inputs have {counts} samples. Give each input the same number.")
         count = counts[0] if counts else 1
         rows = repeat(None) if labels is None else _label_rows(labels, count, where)
+        places = [f"{where}: {name}" for name in self.names]
         for _, label, *parts in zip(range(count), rows, *(chunks(array, count) for array in arrays)):
-            yield Sample(tuple(self._fit(index, part, where) for index, part in enumerate(parts)), label)
+            yield Sample(tuple(map(_fit, parts, self.examples, places)), label)
 
     def arrays(self, data: Any, where: str) -> tuple[list[Array], Array | None]:
         """One array for each input, and the labels if there are any."""
@@ -59,10 +60,8 @@ class Signature:
         if len(arrays) == len(self.names) + 1 > 1 and _is_label(arrays[-1]):
             return arrays[:-1], arrays[-1]
         if len(arrays) != len(self.names):
-            raise InputError(
-                f"{where}: it has {len(arrays)} tensors, but the model takes {len(self.names)} ({self}). "
-                "Save one tensor for each input."
-            )
+            cause = f"it has {len(arrays)} tensors, but the model takes {len(self.names)} ({self})"
+            raise InputError(f"{where}: {cause}. Save one tensor for each input.")
         return arrays, None
 
     def _is_list_of_samples(self, data: list[Any]) -> bool:
@@ -85,33 +84,17 @@ class Signature:
                     return self.arrays(tuple(data[key] for key in keys), where)
                 labels = data[label_key] if label_key else None
                 return arrays, labels if labels is None or isinstance(labels, Array) else torch.as_tensor(labels)
-        raise InputError(
-            f"{where}: it has {', '.join(map(str, keys[:8])) or 'no tensors'}, but the model takes {self}. "
-            "Use those names, or input_0, input_1 and so on."
-        )
+        cause = f"it has {', '.join(map(str, keys[:8])) or 'no tensors'}, but the model takes {self}"
+        raise InputError(f"{where}: {cause}. Use those names, or input_0, input_1 and so on.")
 
     def _count(self, index: int, array: Array, where: str) -> int:
         example = self.examples[index]
         if count := _fitting(array, example):
             return count
         permuted = sorted(array.shape[-3:]) == sorted(example.shape[-3:]) and array.shape[-3:] != example.shape[-3:]
-        raise InputError(
-            f"{where}: {self.names[index]} has shape {list(array.shape)}, but the model takes {list(example.shape)}. "
-            + ("Permute its axes into that order." if permuted else "Give that shape, or a batch of them.")
-        )
-
-    def _fit(self, index: int, tensor: torch.Tensor, where: str) -> torch.Tensor:
-        name, example = self.names[index], self.examples[index]
-        fitted = torch.empty_like(example).copy_(tensor.reshape(example.shape))
-        given, wanted = dtype_name(tensor.dtype), dtype_name(example.dtype)
-        if tensor.is_floating_point() != example.is_floating_point():
-            raise InputError(
-                f"{where}: {name} is {given}, but the model takes {wanted}. Convert and scale it as for training."
-            )
-        if not example.is_floating_point() and not torch.equal(fitted.long(), tensor.reshape(example.shape).long()):
-            raise InputError(f"{where}: {name} has {given} values that do not fit the model's {wanted}. Check it.")
-        check_finite(fitted, f"{where}: {name}")
-        return fitted
+        cause = f"{self.names[index]} has shape {list(array.shape)}, but the model takes {list(example.shape)}"
+        fix = "Permute its axes into that order." if permuted else "Give that shape, or a batch of them."
+        raise InputError(f"{where}: {cause}. {fix}")
 
 
 def check_finite(tensor: torch.Tensor, what: str) -> None:
@@ -129,6 +112,17 @@ def arrays_in(data: Any) -> list[Array]:
         return [from_numpy(np.asarray(data))]
     items = data.values() if isinstance(data, Mapping) else data if isinstance(data, tuple | list) else ()
     return [array for item in items for array in arrays_in(item)]
+
+
+def _fit(tensor: torch.Tensor, example: torch.Tensor, what: str) -> torch.Tensor:
+    fitted = torch.empty_like(example).copy_(tensor.reshape(example.shape))
+    given, wanted = dtype_name(tensor.dtype), dtype_name(example.dtype)
+    if tensor.is_floating_point() != example.is_floating_point():
+        raise InputError(f"{what} is {given}, but the model takes {wanted}. Convert and scale it as for training.")
+    if not example.is_floating_point() and not torch.equal(fitted.long(), tensor.reshape(example.shape).long()):
+        raise InputError(f"{what} has {given} values that do not fit the model's {wanted}. Check it.")
+    check_finite(fitted, what)
+    return fitted
 
 
 def _fitting(array: Array, example: torch.Tensor) -> int:
@@ -152,7 +146,7 @@ def _is_label(data: Any) -> bool:
     return type(data) is int
 
 
-def _label_rows(labels: Array, count: int, where: str) -> Iterator[torch.Tensor]:
+def _label_rows(labels: Array, count: int, where: str) -> torch.Tensor:
     if math.prod(labels.shape) % count or not math.prod(labels.shape):
         raise InputError(f"{where}: it has {count} samples, but labels of shape {list(labels.shape)}. Give one each.")
-    return iter(whole(labels).reshape(count, -1))
+    return whole(labels).reshape(count, -1)

@@ -11,12 +11,11 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from arm.base.errors import InputError
-from arm.frontend.converted import arguments, spanning_samples
-from arm.frontend.export import export, is_quantized
+from arm.frontend.export import arguments, example_inputs, export, is_quantized, spanning_samples
 from arm.frontend.model import Model
 from arm.frontend.signature import Inputs, Signature, check_finite
 from arm.frontend.source import Reference
-from arm.frontend.trace import buffers_of, example_inputs, trace
+from arm.frontend.trace import buffers_of, trace
 from arm.frontend.trace_recorder import Keep
 from arm.ir.program import Program, State
 

@@ -4,11 +4,9 @@ The run folds constants, unrolls what has a fixed trip count, splits composite o
 caller keeps, and makes writes through views functional. That takes a fraction of the time of a second export.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,26 +19,15 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from arm.base.errors import ArmError, InputError
+from arm.frontend.export import example_inputs
+from arm.frontend.origins import origin_of
 from arm.frontend.trace_complex import Pair, call_with_complex, involves_complex
 from arm.frontend.trace_recorder import Keep, Recorder
 from arm.ir.attributes import Loop
-from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.graph import Graph, Node, Value
 from arm.ir.program import Method
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_TORCH_FOLDER = str(Path(torch.__file__).parent)
-_CHANNELS_LAST = (0, 2, 3, 1)
 _MAX_UNROLLED_STEPS = 1000
-
-
-def origin_of(node: FxNode) -> Origin:
-    """The innermost line that is the user's; failing that, PyTorch's own."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    users = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER) and "/torch/" not in frame[0]]
-    source = ":".join((users or frames)[-1]) if frames else ""
-    modules = list((node.meta.get("nn_module_stack") or {}).values())
-    in_float = node.meta.get("custom", {}).get("arm_float", False)
-    return Origin(str(node.target), source, modules[-1][0] if modules else "", in_float=in_float)
 
 
 class _Runner(Interpreter):
@@ -102,7 +89,7 @@ class _Runner(Interpreter):
         def graph_of(module: GraphModule) -> Graph:
             inner = Recorder(self.recorder.keep)
             arguments = [x.clone() if own else x for x, own in zip((*carried, *extra), varies)]
-            inputs = [inner.add_input(x, None) for x in compress(arguments, varies)]
+            inputs = [inner.add_input(x) for x in compress(arguments, varies)]
             with inner:
                 outputs = [inner.read(y) for y in tree_leaves(_Runner(module, inner).run(*arguments))]
             return Graph(inputs, inner.nodes, outputs + inputs[len(carried) :] * (module is body)).pruned()
@@ -117,20 +104,7 @@ class _Runner(Interpreter):
 
 def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
     is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
-    return _CHANNELS_LAST if is_last and not tensor.is_contiguous() else None
-
-
-def example_inputs(exported: ExportedProgram) -> list[Tensor]:
-    """The example of each tensor input. Zeros stand in where the program has lost them."""
-    if exported.example_inputs:
-        return [leaf for leaf in tree_leaves(exported.example_inputs) if isinstance(leaf, Tensor)]
-    names = set(exported.graph_signature.user_inputs)
-    fakes = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder") if node.name in names]
-    return [
-        torch.empty_strided([int(n) for n in x.shape], [int(n) for n in x.stride()], dtype=x.dtype).zero_()
-        for x in fakes
-        if isinstance(x, Tensor)
-    ]
+    return (0, 2, 3, 1) if is_last and not tensor.is_contiguous() else None
 
 
 def buffers_of(exported: ExportedProgram) -> dict[str, Tensor]:
@@ -144,10 +118,9 @@ def trace(exported: ExportedProgram, keep: Keep, states: Mapping[str, str]) -> t
     of some buffers is. What `keep` refuses is split where it can be.
     """
     recorder, stored = Recorder(keep), {**exported.constants, **exported.state_dict}
-    examples, copies = iter(example_inputs(exported)), dict[str, Tensor]()
-    buffers = {
-        name: copies.setdefault(states.get(name, name), x.detach().clone()) for name, x in buffers_of(exported).items()
-    }
+    examples, held = iter(example_inputs(exported)), buffers_of(exported)
+    copies: dict[str, Tensor] = {}  # The buffers of one state are one tensor.
+    buffers = {name: copies.setdefault(states.get(name, name), x.detach().clone()) for name, x in held.items()}
     arguments: list[Any] = []
     inputs: list[Value] = []
     given: dict[str, Tensor] = {}
@@ -165,7 +138,7 @@ def trace(exported: ExportedProgram, keep: Keep, states: Mapping[str, str]) -> t
         else:
             argument = getattr(spec.arg, "value", None)
         arguments.append(argument)
-    loads = {state: recorder.add_input(copies[state], None) for state in dict.fromkeys(states.values())}
+    loads = {state: recorder.add_input(copies[state]) for state in dict.fromkeys(states.values())}
     with recorder:
         results = _Runner(exported.graph_module, recorder).run(*arguments)
         outputs, orders = [], []
@@ -193,7 +166,7 @@ def split(node: Node, run: Callable[[list[Tensor]], Any], keep: Keep) -> Graph |
         # Ones divide anything, and zeros index anything.
         fill = not any(word in node.origin.op for word in ("index", "gather", "scatter", "embedding", "take"))
         operands = [torch.full(v.shape, fill, dtype=v.dtype) if v.data is None else v.data for v in node.inputs]
-        inputs = [recorder.add_input(x, None) for x, value in zip(operands, node.inputs) if value.data is None]
+        inputs = [recorder.add_input(x) for x, value in zip(operands, node.inputs) if value.data is None]
         try:
             with recorder:
                 outputs = [recorder.read(y) for y in tree_leaves(run(operands)) if isinstance(y, Tensor)]

@@ -1,7 +1,5 @@
 """Complex tensors as pairs of real ones, and Fourier transforms as products and convolutions with constant weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,9 +28,6 @@ class Pair:
     real: Tensor
     imag: Tensor
 
-    def __mul__(self, other: Pair) -> Pair:
-        return _product(torch.mul, self, other)
-
 
 def _is_complex(item: Any) -> bool:
     return isinstance(item, Pair | complex) or (isinstance(item, Tensor) and item.is_complex())
@@ -54,11 +49,8 @@ def _product(multiply: Callable[[Any, Any], Tensor], x: Any, y: Any) -> Pair:
     if not _is_complex(y):
         return Pair(multiply(x.real, y), multiply(x.imag, y))
     y = _parts(y)
-    real, imag = (
-        multiply(x.real, y.real) - multiply(x.imag, y.imag),
-        multiply(x.real, y.imag) + multiply(x.imag, y.real),
-    )
-    return Pair(real, imag)
+    real = multiply(x.real, y.real) - multiply(x.imag, y.imag)
+    return Pair(real, multiply(x.real, y.imag) + multiply(x.imag, y.real))
 
 
 def _conjugate(x: Pair) -> Pair:
@@ -121,23 +113,17 @@ def _window(window: Tensor | None, length: int | None, points: int) -> Tensor:
     return F.pad(window, (before, points - len(window) - before))
 
 
-def _stft(
-    x: Tensor, points: int, hop: Any, length: Any, window: Any, normalized: bool, onesided: Any, *rest: Any
-) -> Any:
+def _stft(x: Any, points: int, hop: Any, length: Any, window: Any, normalized: bool, onesided: Any, *rest: Any) -> Any:
     if _is_complex(x):
         raise NotImplementedError("of a complex signal")
     transform, norm = torch.fft.fft if onesided is False else torch.fft.rfft, "ortho" if normalized else None
     basis, window = _matrix(lambda z: transform(z, norm=norm), points, False), _window(window, length, points)
-    real, imag = (
-        F.conv1d(x[..., None, :], (part.T * window)[:, None].to(x.dtype), stride=hop or points // 4)
-        for part in (basis.real, basis.imag)
-    )
+    kernels = ((part.T * window)[:, None].to(x.dtype) for part in (basis.real, basis.imag))
+    real, imag = (F.conv1d(x[..., None, :], kernel, stride=hop or points // 4) for kernel in kernels)
     return Pair(real, imag) if rest[0] else torch.stack([real, imag], -1)
 
 
-def _centered_stft(
-    x: Tensor, points: int, hop: Any, length: Any, window: Any, center: bool, mode: str, *rest: Any
-) -> Any:
+def _centered_stft(x: Any, points: int, hop: Any, length: Any, window: Any, center: bool, mode: str, *rest: Any) -> Any:
     padded = F.pad(x[..., None, :], (points // 2,) * 2, mode)[..., 0, :] if center else x
     return _stft(padded, points, hop, length, window, *rest)
 
@@ -171,7 +157,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "angle": lambda x: x.imag.atan2(x.real),
     "exp": lambda x: _polar(x.real.exp(), x.imag),
     "div": _divide,
-    "square": lambda x: x * x,
+    "square": lambda x: _product(torch.mul, x, x),
     **dict.fromkeys(("conj", "_conj", "conj_physical", "_conj_physical"), _conjugate),
     "stft": _stft,
     "stft.center": _centered_stft,
@@ -220,9 +206,8 @@ def _varying(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if name in ("mul", "matmul", "mm", "bmm"):
         return _product(op.overloadpacket, *args)
     if name in ("mul_", "div_"):
-        return _on_both_parts(
-            aten.copy_.default, (args[0], _varying(getattr(aten, name[:-1]).Tensor, args, kwargs)), {}
-        )
+        result = _varying(getattr(aten, name[:-1]).Tensor, args, kwargs)
+        return _on_both_parts(aten.copy_.default, (args[0], result), {})
     if name in ("to", "_to_copy", "type_as"):
         stays = all(item.is_complex for item in (*args, *kwargs.values()) if isinstance(item, torch.dtype))
         return _parts(args[0]) if stays and not any(map(torch.is_tensor, args[1:])) else None

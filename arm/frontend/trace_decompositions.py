@@ -18,18 +18,15 @@ CANONICAL: dict[OpOverload, Form] = {}  # These apply always.
 EXPANSIONS: dict[OpOverload, Form] = {}  # These apply to what the caller does not keep, before PyTorch's own.
 
 
-def _registers(table: dict[OpOverload, Form]) -> Callable[..., Callable[[Form], Form]]:
-    def decorator(*ops: OpOverload) -> Callable[[Form], Form]:
-        def register(form: Form) -> Form:
-            table.update(dict.fromkeys(ops, form))
-            return form
-
-        return register
+def _register(table: dict[OpOverload, Form], *ops: OpOverload) -> Callable[[Form], Form]:
+    def decorator(form: Form) -> Form:
+        table.update(dict.fromkeys(ops, form))
+        return form
 
     return decorator
 
 
-_canonical, expansion = _registers(CANONICAL), _registers(EXPANSIONS)
+_canonical, expansion = functools.partial(_register, CANONICAL), functools.partial(_register, EXPANSIONS)
 
 
 @functools.cache
@@ -47,9 +44,11 @@ def decomposition_of(op: OpOverload) -> Callable[..., Any] | None:
     return decomposition_table.get(op)
 
 
-@_canonical(aten.t.default)
-def _t(x: Tensor) -> Tensor:
-    return x.permute(list(reversed(range(x.dim()))))
+_canonical(aten.t.default)(lambda x: x.permute(list(reversed(range(x.dim())))))
+_canonical(aten._unsafe_view.default, aten._reshape_alias.default)(lambda x, shape, *_: x.view(shape))
+_canonical(aten.detach.default, aten.detach_.default, aten.lift_fresh.default)(lambda x: x)
+_canonical(aten.lift_fresh_copy.default)(Tensor.clone)
+_canonical(aten.unbind.int)(lambda x, dim=0: [x.select(dim, at) for at in range(x.shape[dim])])
 
 
 @_canonical(aten.transpose.int)
@@ -73,21 +72,6 @@ def _squeeze(x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
     return x.view([n for dim, n in enumerate(x.shape) if n != 1 or dim not in dropped])
 
 
-@_canonical(aten._unsafe_view.default, aten._reshape_alias.default)
-def _view(x: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
-    return x.view(shape)
-
-
-@_canonical(aten.detach.default, aten.detach_.default, aten.lift_fresh.default)
-def _itself(x: Tensor) -> Tensor:
-    return x
-
-
-@_canonical(aten.lift_fresh_copy.default)
-def _fresh(x: Tensor) -> Tensor:
-    return x.clone()
-
-
 @_canonical(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def _split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     return [aten.slice(x, dim, end - size, end) for size, end in zip(sizes, accumulate(sizes))]
@@ -98,19 +82,9 @@ def _split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
     return [aten.slice(x, dim, at, at + size) for at in range(0, max(1, x.shape[dim]), max(1, size))]
 
 
-@_canonical(aten.unbind.int)
-def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
-    return [x.select(dim, at) for at in range(x.shape[dim])]
-
-
-@_canonical(aten.copy.default)
+@_canonical(aten.copy.default, aten.fill.Tensor)
 def _copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     return source.to(destination.dtype).expand(destination.shape).clone(memory_format=torch.contiguous_format)
-
-
-@_canonical(aten.fill.Tensor)
-def _fill_with_tensor(x: Tensor, value: Tensor) -> Tensor:
-    return _copy(x, value)
 
 
 @_canonical(aten.fill.Scalar, aten.full_like.default, aten.zero.default, aten.zeros_like.default)
@@ -119,25 +93,15 @@ def _full_like(x: Tensor, value: float = 0, *, dtype: torch.dtype | None = None,
     return torch.full(x.shape, value, dtype=dtype or x.dtype)
 
 
-@_canonical(aten.ones_like.default)
-def _ones_like(x: Tensor, **options: Any) -> Tensor:
-    return _full_like(x, 1, **options)
-
-
 @_canonical(aten.new_full.default, aten.new_zeros.default, aten.new_empty.default)
 def _new_full(x: Tensor, shape: Sequence[int], value: float = 0, *, dtype: Any = None, **_: Any) -> Tensor:
     return torch.full(shape, value, dtype=dtype or x.dtype)
 
 
-@_canonical(aten.new_ones.default)
-def _new_ones(x: Tensor, shape: Sequence[int], **options: Any) -> Tensor:
-    return _new_full(x, shape, 1, **options)
-
-
-@_canonical(aten.empty.memory_format)
-def _empty(shape: Sequence[int], **options: Any) -> Tensor:
-    """Zeros, so that no stale memory reaches the file."""
-    return torch.zeros(shape, dtype=options.get("dtype"))
+_canonical(aten.ones_like.default)(functools.partial(_full_like, value=1))
+_canonical(aten.new_ones.default)(functools.partial(_new_full, value=1))
+# Zeros, so that no stale memory reaches the file.
+_canonical(aten.empty.memory_format)(lambda shape, dtype=None, **_: torch.zeros(shape, dtype=dtype))
 
 
 @_canonical(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.base.errors import InputError
+from arm.frontend.model import Arguments
 from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
 from arm.ir.attributes import Call, InputRef, Loop
 from arm.ir.builder import inverse, with_axis
@@ -21,7 +22,7 @@ from arm.ir.graph import Node, Origin, Quant, Value
 
 aten = torch.ops.aten
 Keep = Callable[[OpOverload, tuple[Any, ...]], bool]
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_KEEP_SCALES = (aten.permute.default, aten.slice.Tensor, aten.view.default, aten.clone.default)
 
 # For each view: its parent after the view has been given new contents. The view's own arguments follow.
 _WRITE_BACK: dict[OpOverload, Callable[..., Tensor]] = {
@@ -72,18 +73,14 @@ def _scales(op: OpOverload, arguments: Arguments, inputs: list[Value], result: T
             if op._opname == "dequantize_per_channel":
                 scales = scales.view(with_axis((1,) * result.dim(), args[3] % result.dim(), -1))
             return Quant.per_axis(scales.expand(result.shape)) if result.numel() else None
-        if (
-            quant
-            and result.numel()
-            and op in (aten.permute.default, aten.slice.Tensor, aten.view.default, aten.clone.default)
-        ):
+        if quant and result.numel() and op in _KEEP_SCALES:
             return Quant.per_axis(op(quant.of_elements(inputs[0].shape).contiguous(), *args[1:], **kwargs))
     return None
 
 
 class Recorder(TorchDispatchMode):
     def __init__(self, keep: Keep) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.keep = keep
         self.nodes: list[Node] = []
         self.origin = Origin()
@@ -97,13 +94,13 @@ class Recorder(TorchDispatchMode):
     def refusal(self, cause: str) -> InputError:
         return InputError(f"{self.origin.source or self.origin.op}: {cause}.")
 
-    def add_input(self, tensor: Tensor, dim_order: tuple[int, ...] | None) -> Value:
+    def add_input(self, tensor: Tensor, dim_order: tuple[int, ...] | None = None) -> Value:
         value = Value(tuple(tensor.shape), tensor.dtype, dim_order=dim_order)
         self._tracked[id(tensor)] = _Tracked(tensor, value, _Memory())
         return value
 
     def add_loop(self, operands: list[Tensor], results: list[Tensor], loop: Loop) -> None:
-        outputs = tuple(self.add_input(result, None) for result in results)
+        outputs = tuple(map(self.add_input, results))
         origin = replace(self.origin, op="while_loop")
         self.nodes.append(Node("while_loop", tuple(map(self.read, operands)), outputs, loop, origin))
 
@@ -151,9 +148,7 @@ class Recorder(TorchDispatchMode):
         self.nodes.append(Node("call", tuple(inputs), outputs, attrs, replace(self.origin, op=str(op))))
         return list(outputs)
 
-    def __torch_dispatch__(
-        self, op: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if "assert" in op._schema.name:
             return None

@@ -11,10 +11,10 @@ from torch import nn
 
 from arm.base.errors import InputError
 from arm.frontend import export as exporting
-from arm.frontend import limits
+from arm.frontend import files
 from arm.frontend import samples as sampling
 from arm.frontend.export import export
-from arm.frontend.image_format import ImageFormat
+from arm.frontend.files import ImageFormat
 from arm.frontend.models import as_model, load_model
 from arm.frontend.samples import load_samples
 from arm.frontend.signature import Signature
@@ -300,7 +300,7 @@ def test_dynamic_shapes_are_fixed_at_the_input():
 def test_a_graph_over_the_limit_is_refused_before_it_is_traced_or_loaded(tmp_path, monkeypatch):
     model = as_model("long", nn.Sequential(*[nn.ReLU()] * 11), torch.ones(1))
     torch.export.save(with_notes(model)[0], tmp_path / "long.pt2")
-    monkeypatch.setattr(limits, "MAX_OPERATORS", 10)
+    monkeypatch.setattr(files, "MAX_OPERATORS", 10)
     monkeypatch.delattr(torch.export, "export")
     with pytest.raises(InputError, match="more than 10 operators"):
         with_notes(model)

@@ -1,5 +1,6 @@
-"""Gives a line of the user's to layers that only PyTorch's own code calls, such as those of a bare nn.Sequential."""
+"""Finds the line of the user's for each operator, even in layers that only PyTorch calls, as in an nn.Sequential."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,21 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from arm.ir.graph import Origin
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH = tuple(torch.__path__)
 _made_at = WeakIdKeyDictionary()  # A line of a stack trace for each module.
+
+
+def origin_of(node: torch.fx.Node) -> Origin:
+    """The innermost line that is the user's; failing that, PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    users = [frame for frame in frames if not frame[0].startswith(_TORCH) and "/torch/" not in frame[0]]
+    source = ":".join((users or frames)[-1]) if frames else ""
+    modules = list((node.meta.get("nn_module_stack") or {}).values())
+    in_float = node.meta.get("custom", {}).get("arm_float", False)
+    return Origin(str(node.target), source, modules[-1][0] if modules else "", in_float=in_float)
 
 
 @contextmanager

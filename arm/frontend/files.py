@@ -1,9 +1,11 @@
-"""What a model's or a data file's name says about it. Imports nothing heavy."""
+"""The names, formats and limits of input files. Imports nothing heavy, so that a refusal comes at once."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from arm.base.errors import InputError
 
@@ -11,6 +13,48 @@ TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".bin")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 DATA_SUFFIXES = TENSOR_SUFFIXES + IMAGE_SUFFIXES
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
+MAX_MODEL_BYTES = 2 << 30
+MAX_DATA_BYTES = 16 << 30
+MAX_INPUT_BYTES = 1 << 30
+MAX_OPERATORS = 100_000
+MAX_CALIBRATION_SAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """A float input gets (pixel / 255 - mean) / std, and an integer input the pixel itself."""
+
+    resize: Literal["crop", "stretch"] = "crop"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    def __str__(self) -> str:
+        resize = "scaled and cropped at the centre" if self.resize == "crop" else "stretched"
+        mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
+        return f"{resize}, then (pixel / 255 - {mean}) / {std}"
+
+
+def check_file(path: Path, limit: int) -> None:
+    """Refuse what is not a readable file of 1 to `limit` bytes."""
+    if not path.is_file():
+        cause = "this is not a file" if path.exists() else "no such file"
+        raise InputError(f"{path}: {cause}. Check the path, which is taken from {Path.cwd()}.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path}: permission denied. Make the file readable.")
+    size = path.stat().st_size
+    if size == 0:
+        raise InputError(f"{path}: the file is empty. Save it again.")
+    if size > limit:
+        raise InputError(f"{path}: {size:,} bytes is over the limit of {limit >> 30} GiB. Is it the right file?")
+    with path.open("rb") as file:
+        if file.read(24) == b"version https://git-lfs.":
+            raise InputError(f"{path}: this is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def check_operator_count(name: str, operators: int) -> None:
+    if operators > MAX_OPERATORS:
+        fix = "Export unrolls loops: compile one step, and call it in a loop."
+        raise InputError(f"{name}: the model has more than {MAX_OPERATORS:,} operators. {fix}")
 
 
 def split_model_name(name: str) -> tuple[Path | None, str | None]:
