@@ -29,8 +29,7 @@ from arm.frontend.signature import Sample, check_finite
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import interleaved
-from arm.report.facts import program_facts
-from arm.report.layers import layer_facts
+from arm.report.facts import layer_facts, program_facts
 
 
 def compile(

@@ -29,7 +29,7 @@ from arm.ir.interpreter import Executor
 from arm.ir.memory import decoded, encoded
 from arm.report.accuracy import Accuracy
 from arm.report.advice import accuracy_fix, advice
-from arm.report.layers import memory_facts
+from arm.report.facts import memory_facts
 from arm.report.page import render_report
 from arm.report.schema import Report
 from arm.report.summary import summary

@@ -28,8 +28,7 @@ def _compile(argv: list[str]) -> None:
         parser.error("give a model with --model_name. To try the embedded example, its name is digits.")
     plan = make_plan(args)
     with working(args.debug):
-        from arm.cli.compiling import compiled, write_outputs
+        from arm.cli.work import compile_model
 
-        with compiled(plan) as result:
-            write_outputs(plan, result)
+        result = compile_model(plan)
     conclude(str(result), result.report["warnings"], result.failure)

@@ -74,9 +74,8 @@ def add_compile_flags(parser: Parser) -> None:
     add("--header", type=Path, metavar="FILE", help="a C header with the program, its sizes and its scales")
     add("--bundleio", action=on, help="write a .bpte, which also holds an input and its expected output")
     add("--etrecord", action=on, help="write an ETRecord beside the program")
-    add(
-        "-i", "--intermediates", type=Path, metavar="DIR", help="keep the IR after each pass, and each .tosa file, here"
-    )
+    kept = "keep the IR after each pass, and each .tosa file, here"
+    add("-i", "--intermediates", type=Path, metavar="DIR", help=kept)
     add("--enable_debug_mode", choices=("json", "tosa"), help="map TOSA operators to source lines, in DIR")
     add("--debug", action=on, help="show tracebacks and the libraries' messages")
 

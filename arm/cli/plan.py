@@ -26,15 +26,10 @@ EXAMPLE = ["--model_name", "digits", "--quantize", "--delegate"]
 
 @dataclass(frozen=True)
 class Plan:
-    model_name: str
-    model_input: str | None
-    so_library: Path | None
+    args: argparse.Namespace
     request: Request
     program: Path  # A .pte or a .bpte.
-    header: Path | None
-    etrecord: Path | None
-    needs_etrecord: bool  # A bundle comes with one if it can.
-    reports: list[Path]
+    etrecord: Path | None  # A bundle comes with one if it can.
 
 
 def make_plan(args: argparse.Namespace) -> Plan:
@@ -43,8 +38,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
     if path:
         check_file(path, MAX_MODEL_BYTES)
     check_inputs(args)
-    for data in (args.calibration_data, args.test_data):
-        data_files(data or [])
+    data_files([*(args.calibration_data or []), *(args.test_data or [])])
 
     program = _program_path(args, request)
     etrecord = program.with_name(f"{program.stem}_etrecord.bin") if args.etrecord or args.bundleio else None
@@ -54,17 +48,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
     for flag in ("evaluate", "evaluate_config", "enable_qdq_fusion_pass"):
         if getattr(args, flag):
             warn(f"--{flag} has no effect." + " To evaluate a model, give --test_data." * flag.startswith("evaluate"))
-    return Plan(
-        args.model_name,
-        args.model_input,
-        args.so_library,
-        request,
-        program,
-        args.header,
-        etrecord,
-        args.etrecord,
-        args.report,
-    )
+    return Plan(args, request, program, etrecord)
 
 
 def check_inputs(args: argparse.Namespace) -> None:
@@ -80,9 +64,8 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
     for path in filter(None, dict.fromkeys(outputs)):
         check_writable(path)
         if os.path.realpath(path) in taken:
-            raise InputError(
-                f"{path}: this output would overwrite another of the command's files. Choose another path."
-            )
+            cause = "this output would overwrite another of the command's files"
+            raise InputError(f"{path}: {cause}. Choose another path.")
         taken.add(os.path.realpath(path))
 
 

@@ -35,9 +35,8 @@ def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | 
             print(f"{name}: error: {printable(str(error))}", file=sys.stderr)
             return error.exit_status
         last = traceback.extract_tb(error.__traceback__)[-1]
-        where = (
-            "" if isinstance(error, InternalError) else f"at {last.filename}:{last.lineno}: {type(error).__name__}: "
-        )
+        place = f"at {last.filename}:{last.lineno}: {type(error).__name__}: "
+        where = "" if isinstance(error, InternalError) else place
         print(f"{name}: internal error {where}{printable(str(error))[:1000]}", file=sys.stderr)
         print("This is a bug in arm-aot. Please report it, with the output of --debug.", file=sys.stderr)
         return ArmError.exit_status

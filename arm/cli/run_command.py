@@ -46,10 +46,10 @@ def _run(argv: list[str]) -> None:
     given = Path(args.model_input) if args.model_input else None
     check_outputs([args.outputs, args.firmware, *args.report], [program, given])
     with working(args.debug):
-        from arm.cli import running
+        from arm.cli.work import run_file, run_model
         from arm.report.summary import summary
 
-        report, failure = running.run_model(plan, args) if plan else running.run_file(args)
+        report, failure = run_model(plan) if plan else run_file(args)
     conclude(summary(report), report["warnings"], failure)
 
 

@@ -1,5 +1,6 @@
 """Compares a program's outputs with the float model's, one sample at a time."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,8 @@ class Accuracy:
     data: str  # What the samples are: "test", "calibration", "example" or "bundled".
     samples: int = 0
     _outputs: dict[tuple[str, int], Sqnr] = field(default_factory=dict)  # By method and position.
-    _hits: dict[str, list[int]] = field(default_factory=dict)  # For each top-1 figure: right rows, all rows.
+    _right: Counter[str] = field(default_factory=Counter)  # For each top-1 figure, the rows that are right,
+    _rows: Counter[str] = field(default_factory=Counter)  # and all the rows.
 
     def add(
         self, method: str, expected: Sequence[Tensor], actual: Sequence[Tensor], labels: Tensor | None = None
@@ -39,18 +41,11 @@ class Accuracy:
         return f"output {at}" + f" of {method}" * (method != "forward")
 
     def record(self, report: Report) -> None:
-        shares = {name: right / rows for name, (right, rows) in self._hits.items()}
-        report.update(
-            {
-                "sqnr_db": self.sqnr_db,
-                "output_sqnr_db": [round(each.decibels, 2) for each in self._outputs.values()],
-                "checked_on": self.data,
-                "checked_samples": self.samples,
-                "top1_agreement": shares.get("top1_agreement"),
-                "top1_accuracy": shares.get("top1_accuracy"),
-                "float_top1_accuracy": shares.get("float_top1_accuracy"),
-            }
-        )
+        shares = {name: self._right[name] / rows for name, rows in self._rows.items()}
+        report["sqnr_db"], report["checked_on"], report["checked_samples"] = self.sqnr_db, self.data, self.samples
+        report["output_sqnr_db"] = [round(each.decibels, 2) for each in self._outputs.values()]
+        for name in ("top1_agreement", "top1_accuracy", "float_top1_accuracy"):
+            report[name] = shares.get(name)
 
     def _classify(self, expected: Tensor, actual: Tensor, labels: Tensor | None) -> None:
         axis = _class_axis(expected, labels)
@@ -62,14 +57,13 @@ class Accuracy:
             if labels.numel() != len(wanted):  # One-hot.
                 labels = labels.reshape(expected.shape).argmax(axis).flatten()
             if expected.is_floating_point() and not 0 <= labels.min() <= labels.max() < expected.shape[axis]:
-                raise InputError(
-                    f"The test data has the label {labels.max() if labels.min() >= 0 else labels.min()}, but the "
-                    f"model has {expected.shape[axis]} classes. Number them from 0."
-                )
+                label, classes = labels.max() if labels.min() >= 0 else labels.min(), expected.shape[axis]
+                cause = f"The test data has the label {label}, but the model has {classes} classes"
+                raise InputError(f"{cause}. Number them from 0.")
             matches |= {"top1_accuracy": got == labels, "float_top1_accuracy": wanted == labels}
         for name, match in matches.items():
-            right, rows = self._hits.get(name, (0, 0))
-            self._hits[name] = [right + int(match.sum()), rows + len(match)]
+            self._right[name] += int(match.sum())
+            self._rows[name] += len(match)
 
 
 def _class_axis(scores: Tensor, labels: Tensor | None) -> int | None:
@@ -80,9 +74,8 @@ def _class_axis(scores: Tensor, labels: Tensor | None) -> int | None:
     if labels is None:
         return axes[0] if axes and (scores.dim() == 2 or len(axes) == 1) else None
     if labels.numel() == scores.numel():
-        is_one_hot = (
-            axes and ((labels == 0) | (labels == 1)).all() and labels.sum() * scores.shape[axes[0]] == labels.numel()
-        )
+        is_binary = ((labels == 0) | (labels == 1)).all()
+        is_one_hot = axes and is_binary and labels.sum() * scores.shape[axes[0]] == labels.numel()
         return axes[0] if is_one_hot else None
     for axis in axes:
         if labels.numel() * scores.shape[axis] == scores.numel():

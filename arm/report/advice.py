@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from arm.base.target import TARGETS
 from arm.ir.program import NOT_DELEGATED
-from arm.report.facts import name_of, place_of
-from arm.report.schema import Advice, Layer, Named, Report
+from arm.report.schema import Advice, LayerFacts, Named, Report
 from arm.report.summary import counted, size_text
 
 _BEST_INT8_DB = 48.0
@@ -25,18 +24,14 @@ class Change(NamedTuple):
 
 def advice(report: Report) -> list[Advice]:
     changes = [*_placement(report), *_accuracy(report), *_cycles(report), *_memory(report)]
-    return [
-        {
-            "title": title,
-            "detail": detail,
-            "index": layer["index"] if layer else None,
-            "source": layer["source"] if layer else None,
-        }
-        for _, title, detail, layer in sorted(changes, key=lambda change: -change.weight)[:3]
-    ]
+    chosen: list[Advice] = []
+    for _, title, detail, layer in sorted(changes, key=lambda change: -change.weight)[:3]:
+        index, source = (layer["index"], layer["source"]) if layer else (None, None)
+        chosen.append({"title": title, "detail": detail, "index": index, "source": source})
+    return chosen
 
 
-def falls(report: Report) -> list[tuple[Layer, float, float]]:
+def falls(report: Report) -> list[tuple[LayerFacts, float, float]]:
     """Each layer that brings the SQNR to a new low, with the low before and after it. The largest fall is first."""
     found, lowest = [], _BEST_INT8_DB
     for layer in report["layers"] or ():
@@ -47,7 +42,18 @@ def falls(report: Report) -> list[tuple[Layer, float, float]]:
     return sorted(found, key=lambda fall: 10 ** (-fall[1] / 10) - 10 ** (-max(fall[2], 0) / 10))
 
 
-def accuracy_fix(report: Report, name: Callable[[Named], str] = place_of) -> str:
+def _place_of(layer: Named) -> str:
+    """How a sentence names a layer."""
+    details = ", ".join(filter(None, (layer["module"] and layer["op"], layer["source"])))
+    return f"{_name_of(layer)} ({details})" if details else layer["op"]
+
+
+def _name_of(layer: Named) -> str:
+    name = layer["module"] or layer["op"]
+    return f"layer {name}" if name[0].isdecimal() else name
+
+
+def accuracy_fix(report: Report, name: Callable[[Named], str] = _place_of) -> str:
     """Names the layer that loses most, and what to try."""
     if not (found := falls(report)):
         return ""
@@ -81,7 +87,7 @@ def _accuracy(report: Report) -> Iterator[Change]:
         yield Change(1.5, "Calibrate on real data", detail)
     if sqnr is not None and sqnr < _AMPLE_DB and found:
         weight = 4 if sqnr < 15 else (_AMPLE_DB - sqnr) / 15
-        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_fix(report, name_of), found[0][0])
+        yield Change(weight, f"Raise the SQNR from {sqnr:.1f} dB", accuracy_fix(report, _name_of), found[0][0])
     if report["checked_on"] != "test":
         detail = "Nothing shows yet how it does on inputs that it has not seen. Give --test_data, with labels."
         yield Change(0.05, "Check on held-out data", detail)
@@ -97,7 +103,7 @@ def _cycles(report: Report) -> Iterator[Change]:
         elif "linear" in layer["op"] and layer["module"]:
             fix = f"Give it fewer features, or halve its weights with --module_precision {layer['module']}=a8w4."
         detail = f"It takes {cycles:,} cycles, {share:.0%} of the NPU's time. {fix}"
-        yield Change(share / (1 + rank), f"Make {name_of(layer)} cheaper", detail, layer)
+        yield Change(share / (1 + rank), f"Make {_name_of(layer)} cheaper", detail, layer)
 
 
 def _memory(report: Report) -> Iterator[Change]:
@@ -105,16 +111,14 @@ def _memory(report: Report) -> Iterator[Change]:
     floats = [4 * math.prod(t["shape"]) for t in (*report["inputs"], *report["outputs"]) if t["dtype"] == "float32"]
     if floats and report["precision"] != "float":
         io, part = ("int16", "half") if report["precision"] == "a16w8" else ("int8", "a quarter")
-        detail = (
-            f"The float inputs and outputs take {size_text(sum(floats))} of RAM, and the CPU converts each element. "
-            f"With --io {io} they take {part} of that, and are not converted."
-        )
+        cost = f"The float inputs and outputs take {size_text(sum(floats))} of RAM, and the CPU converts each element."
+        detail = f"{cost} With --io {io} they take {part} of that, and are not converted."
         yield Change(min(sum(floats) / ram, 1), "Pass integers in and out", detail)
     if memory and report["scratch_bytes"]:
         sizes, peak = sorted(step["bytes"] for step in memory["timeline"]), memory["timeline"][memory["peak"]]
         usual = sizes[len(sizes) // 2]
         detail = (
-            f"{size_text(peak['bytes'])} is in use at {name_of(peak)}, where half of the steps need "
+            f"{size_text(peak['bytes'])} is in use at {_name_of(peak)}, where half of the steps need "
             f"{size_text(usual)} or less. Shrink its tensors, or trade cycles for RAM with --sram_limit."
         )
         yield Change((peak["bytes"] - usual) / ram / 2, "Lower the peak in RAM", detail, peak)

@@ -12,7 +12,7 @@ class Named(TypedDict):
     source: str | None
 
 
-class Layer(Named):
+class LayerFacts(Named):
     method: str | None
     runs_on: Literal["cpu", "delegate"]
     backend: str
@@ -32,7 +32,7 @@ class PeakTensor(Moment):
     dtype: str
 
 
-class Memory(TypedDict):
+class MemoryFacts(TypedDict):
     timeline: list[Moment]
     peak: int
     peak_tensors: list[PeakTensor]
@@ -71,7 +71,7 @@ class Advice(TypedDict):
     source: str | None
 
 
-class Step(TypedDict):
+class StepFacts(TypedDict):
     name: str
     instructions: int
 
@@ -101,10 +101,10 @@ class Report(MethodFacts):
     fast_scratch_bytes: int
     flash_bytes: int
     warnings: list[str]
-    layers: list[Layer] | None
-    memory: Memory | None
+    layers: list[LayerFacts] | None
+    memory: MemoryFacts | None
     advice: list[Advice] | None
     engine: str | None
     instructions: int | None
-    steps: list[Step] | None
+    steps: list[StepFacts] | None
     firmware: str | None

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from arm.ir.program import NOT_DELEGATED
-from arm.report.schema import CpuOp, Layer, Report, TensorFacts
+from arm.report.schema import CpuOp, LayerFacts, Report, TensorFacts
 
 _LISTED_OPERATORS = 8
 _PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "tosa": "TOSA"}
@@ -14,12 +14,8 @@ def summary(report: Report, listed: int | None = _LISTED_OPERATORS) -> str:
 
 
 def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, str]]:
-    rows = [
-        ("File", report["pte"]),
-        ("Target", report["target"]),
-        ("Operators", _operators(report)),
-        *_cpu_rows(report, listed),
-    ]
+    rows = [("File", report["pte"]), ("Target", report["target"]), ("Operators", _operators(report))]
+    rows += [("", line) for line in _cpu_lines(report, listed)]
     precisions = Counter(layer["precision"] for layer in _delegated(report))
     rows.append(("Precision", ", ".join(f"{count:,} in {name}" for name, count in precisions.most_common())))
     if any(layer["backend"] == "cortex-m" for layer in report["layers"] or ()):
@@ -78,20 +74,17 @@ def _cpu_ops(report: Report) -> list[CpuOp]:
     return [op for method in report["methods"].values() for op in method["cpu_ops"]]
 
 
-def _delegated(report: Report) -> list[Layer]:
+def _delegated(report: Report) -> list[LayerFacts]:
     return [layer for layer in report["layers"] or () if layer["runs_on"] == "delegate" and layer["index"] is not None]
 
 
 def _checks(report: Report) -> str:
-    checks = Counter(check["reason"] for check in report["delegate_checks"] or ())
-    texts = (
-        f"{count} {f'not simulated: {reason}' if reason else 'run on the simulator'}"
-        for reason, count in checks.items()
-    )
-    return "; ".join(texts)
+    reasons = (check["reason"] for check in report["delegate_checks"] or ())
+    outcomes = Counter(f"not simulated: {reason}" if reason else "run on the simulator" for reason in reasons)
+    return "; ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
 
 
-def _cpu_rows(report: Report, listed: int | None) -> list[tuple[str, str]]:
+def _cpu_lines(report: Report, listed: int | None) -> list[str]:
     kinds = Counter((op["op"], op["source"], op["reason"]) for op in _cpu_ops(report))
     lines = [
         f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}"
@@ -100,7 +93,7 @@ def _cpu_rows(report: Report, listed: int | None) -> list[tuple[str, str]]:
     ]
     if listed and len(lines) > listed:
         lines[listed - 1 :] = [f"  and {len(lines) - listed + 1} more; see --report"]
-    return [("", line) for line in lines]
+    return lines
 
 
 def _accuracy(report: Report) -> str:
@@ -121,6 +114,5 @@ def _top1(report: Report) -> str | None:
     agreement = f"{report['top1_agreement']:.1%} agreement"
     if report["top1_accuracy"] is None:
         return f"{agreement} with the float model"
-    return (
-        f"float {report['float_top1_accuracy']:.1%}, {report['precision']} {report['top1_accuracy']:.1%}; {agreement}"
-    )
+    accuracies = f"float {report['float_top1_accuracy']:.1%}, {report['precision']} {report['top1_accuracy']:.1%}"
+    return f"{accuracies}; {agreement}"

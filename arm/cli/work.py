@@ -1,30 +1,34 @@
-"""Runs a program on an engine and compares what comes out. Each function gives a report, and a failure or None."""
+"""Compiles, runs and compares. It needs torch, so the commands import it only once their flags are good."""
 
 import argparse
 import io
 import os
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from arm.api.compile import build, torch_source
+from arm.api.result import Result
 from arm.api.session import method_name, read_job, signature_of
 from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.base.target import TARGETS
-from arm.cli.compiling import compiled, load_library, write_outputs
 from arm.cli.plan import Plan, image_format
 from arm.cli.process import show_progress
 from arm.engines.job import Job
 from arm.engines.qemu import Board
 from arm.engines.table import ENGINES, choose
 from arm.formats.needs import ETHOS_U, needs
-from arm.frontend.files import IMAGE_SUFFIXES
+from arm.frontend.arrays import first_line
+from arm.frontend.files import IMAGE_SUFFIXES, model_stem
+from arm.frontend.models import load_model
 from arm.frontend.samples import only_sample, read_file
 from arm.frontend.signature import Sample
 from arm.ir.memory import decoded, encoded
@@ -34,22 +38,28 @@ from arm.report.accuracy import Accuracy
 from arm.report.facts import program_facts
 from arm.report.page import render_report
 from arm.report.schema import Report
+from arm.report.summary import summary
 
 BUNDLE_MIN_SQNR_DB = 25.0  # A bundle holds the compiled program's own outputs, so only rounding may differ.
 
 
-def run_model(plan: Plan, args: argparse.Namespace) -> tuple[Report, str | None]:
-    with compiled(plan) as result:
+def compile_model(plan: Plan) -> Result:
+    with _compiled(plan) as result:
+        _write_outputs(plan, result)
+    return result
+
+
+def run_model(plan: Plan) -> tuple[Report, str | None]:
+    """The report, and the failure if there is one."""
+    args = plan.args
+    with _compiled(plan) as result:
         method = method_name(result.job.program, args.method)
-        write_outputs(plan, result)
+        _write_outputs(plan, result)
         if result.failure:
             return result.report, result.failure
-        on_test_data = plan.request.test_data is not None and not plan.model_input
-        samples = (
-            list(result.samples[method].labelled())
-            if on_test_data
-            else [Sample(result.source.signatures[method].examples)]
-        )
+        on_test_data = plan.request.test_data is not None and not args.model_input
+        example = Sample(result.source.signatures[method].examples)
+        samples = list(result.samples[method].labelled()) if on_test_data else [example]
         calls = [result.encode(method, sample.inputs) for sample in samples]
         outputs = _run(result.job, method, calls, plan.program, args, result.report)
         failure = None
@@ -61,13 +71,10 @@ def run_model(plan: Plan, args: argparse.Namespace) -> tuple[Report, str | None]
 
 
 def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
-    load_library(args.so_library)
+    _load_library(args.so_library)
     job, bundle = read_job(args.program)
-    name, report, delegates = (
-        method_name(job.program, args.method),
-        program_facts(job.program, job.pte),
-        job.program.delegates(),
-    )
+    name, report = method_name(job.program, args.method), program_facts(job.program, job.pte)
+    delegates = job.program.delegates()
     method, cases = job.program.methods[name], bundle.suites.get(name, []) if bundle and not args.model_input else []
     recorded = (delegate.compile_specs.get("target", b"").decode(errors="replace") for delegate in delegates)
     target = args.target or next((each for each in recorded if each in TARGETS), needs(job.pte).core)
@@ -75,14 +82,13 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
     if args.min_sqnr is not None and not cases:
         raise InputError(f"{args.program}: --min_sqnr needs expected outputs. Give a .bpte without --model_input.")
     calls = [case.inputs for case in cases] or [_given_input(method, args, report)]
-    outputs, failure = (
-        _run(replace(job, target=TARGETS.get(target or "")), name, calls, args.program, args, report),
-        None,
-    )
+    outputs = _run(replace(job, target=TARGETS.get(target or "")), name, calls, args.program, args, report)
+    failure = None
     if cases:
         accuracy = Accuracy("bundled")
         for case, actual in zip(cases, outputs, strict=True):
-            accuracy.add(name, *(list(map(decoded, side, method.outputs)) for side in (case.outputs, actual)))
+            wanted, got = (list(map(decoded, side, method.outputs)) for side in (case.outputs, actual))
+            accuracy.add(name, wanted, got)
         accuracy.record(report)
         is_exact = any(each.backend == ETHOS_U for each in delegates) and not report["methods"][name]["cpu_ops"]
         floor = (EXACT_DB if is_exact else BUNDLE_MIN_SQNR_DB) if args.min_sqnr is None else args.min_sqnr
@@ -90,6 +96,68 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
             failure = f"The outputs differ from the bundled ones: {accuracy.sqnr_db:.1f} dB is below {floor:g} dB."
     _write(args, outputs[0], report)
     return report, failure
+
+
+@contextmanager
+def _compiled(plan: Plan) -> Iterator[Result]:
+    """The user's modules can be imported for as long as the context lasts."""
+    _load_library(plan.args.so_library)
+    show_progress("loading the model")
+    with load_model(plan.args.model_name, plan.args.model_input, plan.request.images) as model:
+        yield build(torch_source({"forward": model}, plan.request), plan.request, show_progress)
+
+
+def _load_library(path: Path | None) -> None:
+    if path:
+        try:
+            torch.ops.load_library(str(path))
+        except OSError as error:
+            cause, fix = first_line(error.__cause__ or error), f"Build it for PyTorch {torch.__version__}."
+            raise InputError(f"{path}: it does not load ({cause}). {fix}") from error
+
+
+def _write_outputs(plan: Plan, result: Result) -> None:
+    """After a failed check only the reports are written."""
+    show_progress("writing")
+    files = {}
+    if not result.failure:
+        result.report["pte"] = str(plan.program)
+        files[plan.program] = result.render(plan.program)
+        if plan.args.header:
+            files[plan.args.header] = result.render(plan.args.header, ".h")
+        if plan.etrecord:
+            with nullcontext() if plan.args.etrecord else _or_warn(result, plan.etrecord):
+                files[plan.etrecord] = result.render(plan.etrecord)
+    if folder := result.options.intermediates:
+        files |= _intermediates(folder, plan, result)
+    write_files(files | {path: result.render(path) for path in plan.args.report})
+
+
+def _intermediates(folder: Path, plan: Plan, result: Result) -> dict[Path, bytes | str]:
+    """Upstream's, by the same names. The compiler writes its own."""
+    files: dict[Path, bytes | str] = {folder / "delegation_info.txt": summary(result.report, listed=None) + "\n"}
+    exported = folder / f"{model_stem(plan.args.model_name)}_exported_program.pt2"
+    with _or_warn(result, exported):
+        files[exported] = _saved(torch.export.save, result.exported)
+    if plan.program.suffix.lower() == ".bpte":
+        inputs, outputs = vars(result.example_call("forward")).values()
+        files[folder / "input_0.pt"] = _saved(torch.save, tuple(inputs))
+        files[folder / "output_ref_0.pt"] = _saved(torch.save, outputs[0] if len(outputs) == 1 else tuple(outputs))
+    return files
+
+
+def _saved(save: Callable[[Any, io.BytesIO], None], value: Any) -> bytes:
+    save(value, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@contextmanager
+def _or_warn(result: Result, path: Path) -> Iterator[None]:
+    """For a file that was not asked for by name, and that some models cannot have."""
+    try:
+        yield
+    except Exception as error:
+        result.report["warnings"].append(f"{path} is not written: {first_line(error)}")
 
 
 def _given_input(method: Method, args: argparse.Namespace, report: Report) -> list[Tensor]:
@@ -128,7 +196,6 @@ def _write(args: argparse.Namespace, outputs: list[Tensor], report: Report) -> N
     files: dict[Path, bytes | str] = {path: render_report(report, path) for path in args.report}
     if args.outputs:
         arrays = (t.float() if t.dtype == torch.bfloat16 else t for t in outputs)  # NumPy has no bfloat16.
-        archive = io.BytesIO()
-        np.savez(archive, **{f"output_{i}": tensor.contiguous().numpy() for i, tensor in enumerate(arrays)})
+        np.savez(archive := io.BytesIO(), **{f"output_{i}": t.contiguous().numpy() for i, t in enumerate(arrays)})
         files[args.outputs] = archive.getvalue()
     write_files(files)
