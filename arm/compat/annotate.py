@@ -16,6 +16,7 @@ from torchao.quantization.pt2e.quantizer import DerivedQuantizationSpec, Quantiz
 from arm.compat.expose import changing, is_float
 from arm.compat.quantization_config import QuantizationConfig
 
+Config = QuantizationConfig | None  # None is float.
 _KEY = "quantization_annotation"
 _MASK_LEVEL = -1e4  # What is this far below zero stands for minus infinity.
 
@@ -43,9 +44,7 @@ def is_annotated(node: Node) -> bool:
     return _KEY in node.meta and node.meta[_KEY]._annotated
 
 
-def annotate(
-    model: GraphModule, configs: Mapping[Node, QuantizationConfig | None], io: QuantizationConfig | None
-) -> None:
+def annotate(model: GraphModule, configs: Mapping[Node, Config], io: Config) -> None:
     unsafe = changing(model)
     static, masks = _constants_and_masks(model, unsafe)
     nodes = model.graph.nodes
@@ -54,9 +53,8 @@ def annotate(
 
     for node in nodes:
         config = io if node.op in ("placeholder", "output") else configs[node]
-        if config is None or node in static or is_annotated(node) or _name(node) in _READS_NO_VALUES:
-            continue
-        if node.op not in ("placeholder", "call_function", "output"):
+        reads_values = node.op in ("placeholder", "call_function", "output") and _name(node) not in _READS_NO_VALUES
+        if config is None or node in static or is_annotated(node) or not reads_values:
             continue
         given, made = config.input_activation, config.output_activation
         if node.op != "call_function":
@@ -98,15 +96,14 @@ def _constants_and_masks(model: GraphModule, unsafe: set[Node]) -> tuple[set[Nod
     return static, masks
 
 
-def _is_fused_with_user(node: Node, configs: Mapping[Node, QuantizationConfig | None]) -> bool:
+def _is_fused_with_user(node: Node, configs: Mapping[Node, Config]) -> bool:
     """A layer is observed after its batch norm and its ReLU, which it can apply before it rounds."""
     if len(node.users) != 1 or configs[user := next(iter(node.users))] is not configs[node]:
         return False
     if _name(user) == "batch_norm":
         return _name(node) in _WEIGHTED
-    return (
-        _name(user) in _CLAMPS and len(user.all_input_nodes) == 1 and _name(node) in {*_WEIGHTED, "batch_norm", "add"}
-    )
+    is_clamped = _name(user) in _CLAMPS and len(user.all_input_nodes) == 1
+    return is_clamped and _name(node) in {*_WEIGHTED, "batch_norm", "add"}
 
 
 def _parameters(node: Any, config: QuantizationConfig, static: set[Node], has_scale: bool) -> dict[Node, Any]:

@@ -35,8 +35,7 @@ Tensors = list[torch.Tensor]
 def _delegate_call(inputs: list[torch.Tensor], graph: torch.Tensor, signature: str) -> list[torch.Tensor]:
     """What a delegate does when the lowered program is called in Python."""
     tosa = deserialize(graph.numpy().tobytes())
-    types = _types(signature)
-    return [t.clone() for t in run_on_memory(partial(run_tosa, tosa), inputs, tosa, *types)]
+    return [t.clone() for t in run_on_memory(partial(run_tosa, tosa), inputs, tosa, *_types(signature))]
 
 
 @_delegate_call.register_fake
@@ -91,9 +90,8 @@ class _Traceable(torch.nn.Module):
         return self.names.setdefault(item, f"{kind}_{len(self.names)}")
 
     def _operands(self, values: Sequence[Value], tensors: Sequence[torch.Tensor]) -> Tensors:
-        return [
-            getattr(self, self.names[v]) if v in self.names else _laid(x, dim_order(v)) for v, x in zip(values, tensors)
-        ]
+        pairs = zip(values, tensors)
+        return [getattr(self, self.names[v]) if v in self.names else _in_order_of(v, x) for v, x in pairs]
 
     def run(self, inputs: Tensors) -> Tensors:
         states, graph = [getattr(self, self.names[state]) for state in self.method.states], self.method.graph
@@ -108,9 +106,8 @@ class _Traceable(torch.nn.Module):
         if node.op == "delegate":
             return tree_leaves(getattr(self, self.names[node])(*inputs))
         if node.op != "call":
-            return [
-                getattr(torch.ops.quantized_decomposed, f"{node.op}_per_tensor")(inputs[0], *quantize_arguments(node))
-            ]
+            convert = getattr(torch.ops.quantized_decomposed, f"{node.op}_per_tensor")
+            return [convert(inputs[0], *quantize_arguments(node))]
         if node.attrs.target in kernels.COPIES:
             return [inputs[0].to(node.output.dtype)]
         args, kwargs = node.attrs.bind([x.contiguous() for x in inputs])
@@ -142,5 +139,6 @@ def _empty(value: Value) -> torch.Tensor:
     return torch.empty_permuted(value.shape, dim_order(value), dtype=value.dtype)
 
 
-def _laid(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last if order == (0, 2, 3, 1) else torch.contiguous_format)
+def _in_order_of(value: Value, tensor: torch.Tensor) -> torch.Tensor:
+    is_last = dim_order(value) == (0, 2, 3, 1)
+    return tensor.contiguous(memory_format=torch.channels_last if is_last else torch.contiguous_format)

@@ -13,13 +13,9 @@ from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 # These have activations inside them whose ranges do not follow from those of their inputs.
-_COMPOSITE = frozenset(
-    [
-        *(aten.scaled_dot_product_attention, aten.einsum, aten.bilinear, aten.cosine_similarity),
-        *(aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu),
-        *(aten.lstm_cell, aten.gru_cell, aten.rnn_tanh_cell, aten.rnn_relu_cell),
-    ]
-)
+_COMPOSITE = {aten.scaled_dot_product_attention, aten.einsum, aten.bilinear, aten.cosine_similarity}
+_COMPOSITE |= {aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu}
+_COMPOSITE |= {aten.lstm_cell, aten.gru_cell, aten.rnn_tanh_cell, aten.rnn_relu_cell}
 
 
 def expose_activations(model: GraphModule, is_quantized: Callable[[Node], bool]) -> None:
@@ -32,8 +28,8 @@ def expose_activations(model: GraphModule, is_quantized: Callable[[Node], bool])
         if _mutates(node) and (pure := _pure(node.target)):
             source = node.args[0]
             is_last_use = all(user is node or (place[user] < place[node] and not _base(user)) for user in source.users)
-            same_type = _dtypes(node.all_input_nodes) == _dtypes([source])
-            if source.op == "call_function" and not _base(source) and is_last_use and same_type:
+            dtypes = {getattr(operand.meta.get("val"), "dtype", None) for operand in node.all_input_nodes}
+            if source.op == "call_function" and not _base(source) and is_last_use and len(dtypes) == 1:
                 node.target = pure
     _isolate(model)
     model.recompile()
@@ -123,7 +119,3 @@ def _pure(target: OpOverload) -> OpOverload | None:
     if target.namespace != "aten" or torch.Tag.inplace_view in target.tags:
         return None
     return getattr(getattr(aten, target._opname.removesuffix("_"), None), target._overloadname, None)
-
-
-def _dtypes(nodes: list[Node]) -> set[torch.dtype | None]:
-    return {getattr(node.meta.get("val"), "dtype", None) for node in nodes}

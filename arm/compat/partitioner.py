@@ -20,7 +20,7 @@ from arm.frontend.torch_source import TorchSource
 from arm.report.accuracy import Accuracy
 
 
-class TOSAPartitioner(Partitioner):
+class TOSAPartitioner(Partitioner):  # type: ignore[misc]
     _spec_type: type[ArmCompileSpec] = TosaCompileSpec
 
     def __init__(self, compile_spec: ArmCompileSpec, additional_checks: Sequence[Any] | None = None) -> None:
@@ -29,9 +29,8 @@ class TOSAPartitioner(Partitioner):
             wanted, given = self._spec_type.__name__, type(compile_spec).__name__
             raise InputError(f"{type(self).__name__} takes the compile spec {wanted}, not {given}.")
         if additional_checks:
-            raise InputError(
-                "additional_checks is not supported. To keep a layer on the CPU, give it the quantization config None."
-            )
+            fix = "To keep a layer on the CPU, give it the quantization config None."
+            raise InputError(f"additional_checks is not supported. {fix}")
         self.compile_spec, self.tosa_spec = compile_spec, compile_spec.tosa_spec
         self._has_compiled = False
 

@@ -23,7 +23,7 @@ class QuantizationConfig:
     label: str | None = None
 
 
-class _PerChannelFakeQuantize(pt2e.FakeQuantize):
+class _PerChannelFakeQuantize(pt2e.FakeQuantize):  # type: ignore[misc]
     """PT2E passes a spec's axis only to a class with such a name, and a transposed convolution's axis is not 0."""
 
 
@@ -92,7 +92,7 @@ def _activation(
 ) -> QuantizationSpec:
     if is_dynamic:
         raise InputError("is_dynamic is not supported: TOSA needs each scale at compile time. Calibrate instead.")
-    # Clipping outliers pays only where steps are coarse.
+    # Clipping outliers pays only where there are few quantized values.
     observer: Any = pt2e.MinMaxObserver if dtype == torch.int16 else pt2e.HistogramObserver
     observer = pt2e.FusedMovingAvgObsFakeQuantize if is_qat else observer
     return QuantizationSpec(dtype, observer.with_args(eps=eps), low, high, scheme)

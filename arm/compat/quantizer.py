@@ -9,16 +9,14 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from arm.base.errors import InputError
-from arm.compat.annotate import annotate
+from arm.compat.annotate import Config, annotate
 from arm.compat.compile_spec import ArmCompileSpec, TosaCompileSpec, TosaSpecification
 from arm.compat.expose import expose_activations
-from arm.compat.quantization_config import QuantizationConfig
 
-Config = QuantizationConfig | None
 _CONFIG = "arm_quantization_config"
 
 
-class TOSAQuantizer(Quantizer):
+class TOSAQuantizer(Quantizer):  # type: ignore[misc]
     """Where several `set_` calls choose one operator, the last counts. The config None leaves it in float."""
 
     def __init__(

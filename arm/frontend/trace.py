@@ -36,19 +36,19 @@ class _Runner(Interpreter):
         self.recorder, self.extra_traceback = recorder, False
 
     def run_node(self, node: FxNode) -> Any:
-        if node.op == "call_function":
-            origin = origin_of(node)
-            self.recorder.origin = origin if origin.source else replace(origin, source=self.recorder.origin.source)
-            args, kwargs = self.fetch_args_kwargs_from_env(node)
-            if involves_complex(node.target, node.meta.get("val"), args):
-                return call_with_complex(self.recorder, node.target, args, kwargs)  # type: ignore[arg-type]
-            return self.call_function(node.target, args, kwargs)
-        return super().run_node(node)
+        if node.op != "call_function":
+            return super().run_node(node)
+        origin = origin_of(node)
+        self.recorder.origin = origin if origin.source else replace(origin, source=self.recorder.origin.source)
+        target: Any = node.target
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            return self._control_flow(target.name(), args)
+        if involves_complex(target, node.meta.get("val"), args):
+            return call_with_complex(self.recorder, target, args, kwargs)
+        return target(*args, **kwargs)
 
-    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not isinstance(target, torch._ops.HigherOrderOperator):
-            return target(*args, **kwargs)
-        name = target.name()
+    def _control_flow(self, name: str, args: tuple[Any, ...]) -> Any:
         if name == "cond":
             return self._cond(*args)
         if name == "while_loop":
