@@ -18,12 +18,11 @@ class Digits(nn.Module):
         self.conv2 = nn.Conv2d(8, 16, 3, padding=1)
         self.classify = nn.Linear(16 * 4 * 4, 10)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def forward(self, image: torch.Tensor) -> object:
         x = self.conv1(image).relu()
         x = self.conv2(x).relu()
         x = nn.functional.max_pool2d(x, 2)
-        scores: torch.Tensor = self.classify(x.flatten(1))
-        return scores
+        return self.classify(x.flatten(1))
 
 
 class Formula(nn.Module):
