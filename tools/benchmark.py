@@ -1,4 +1,4 @@
-"""Compiles models with arm-aot and with ExecuTorch's Arm backend, one after the other, and prints ours as ratios of theirs.
+"""Compiles models with arm-aot and with ExecuTorch's Arm backend, and prints ours as ratios of theirs.
 
 It needs the whole executorch wheel, so run it outside Bazel: `pip install -e . && python tools/benchmark.py`.
 Both files are measured in the same way, from the .pte and the TOSA graphs that were dumped beside it.

@@ -20,8 +20,7 @@ from arm.base.options import CpuFallback, Io, Options, Precision
 from arm.compiler.pipeline import Compiled, compile_program
 from arm.engines import simulator
 from arm.formats.pte_writer import write_pte
-from arm.frontend.image_format import ImageFormat
-from arm.frontend.limits import MAX_CALIBRATION_SAMPLES
+from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
 from arm.frontend.model import Model
 from arm.frontend.models import as_methods, as_model, by_method, load_model
 from arm.frontend.samples import Samples, load_samples
@@ -30,8 +29,7 @@ from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import interleaved
 from arm.ir.passes import Progress, silent
-from arm.report.facts import program_facts
-from arm.report.layers import layer_facts
+from arm.report.facts import layer_facts, program_facts
 
 
 def compile(

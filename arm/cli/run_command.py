@@ -11,8 +11,7 @@ from arm.base.target import parse_target
 from arm.cli.flags import DEFAULT_TARGET, Parser, add_compile_flags
 from arm.cli.plan import EXAMPLE, check_inputs, check_outputs, make_plan
 from arm.cli.process import conclude, exit_now, run_command, working
-from arm.frontend.limits import MAX_MODEL_BYTES, check_file
-from arm.frontend.names import is_variable
+from arm.frontend.files import MAX_MODEL_BYTES, check_file, is_variable
 
 NAME = "arm-run"
 ENGINES = ("qemu", "simulator", "vulkan", "builtin", "reference")
@@ -47,10 +46,10 @@ def _run(argv: list[str]) -> None:
     given = Path(args.model_input) if args.model_input else None
     check_outputs([args.outputs, args.firmware, *args.report], [program, given])
     with working(args.debug):
-        from arm.cli import running
+        from arm.cli.work import run_file, run_model
         from arm.report.summary import summary
 
-        report, failure = running.run_model(plan, args) if plan else running.run_file(args)
+        report, failure = run_model(plan) if plan else run_file(args)
     conclude(summary(report), report["warnings"], failure)
 
 
