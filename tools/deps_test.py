@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,13 @@ def test_cycles_and_unknown_modules_are_errors(tmp_path):
 def test_the_code_keeps_to_its_layers():
     found = layers.violations(Workspace(CHECKOUT))
     assert not found, "\n".join(found)
+
+
+def test_only_the_backends_and_the_target_table_ask_which_target_they_have():
+    asking = re.compile(r"\.family\b|target\.backend (==|!=|in|not in)|target\.name(\.| ==| !=| in)|in \S*target\.name")
+    sources = (path for path in Workspace(CHECKOUT).sources if not path.startswith(("arm/test", "tests", "tools")))
+    found = {path for path in sources if asking.search((CHECKOUT / path).read_text())}
+    assert {path for path in found if not path.startswith("arm/compiler/backends/")} == {"arm/base/target.py"}
 
 
 def test_each_layer_exists_and_names_only_those_above_it():

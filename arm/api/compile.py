@@ -158,11 +158,13 @@ def _verify(result: Result, tested: Collection[str], data: str, progress: Progre
     executor = simulator.checking_executor(result.job.program)
     counts = {name: len(each) for name, each in result.samples.items()}
     counts = {name: count if name in tested else min(count, CHECKED_SAMPLES) for name, count in counts.items()}
-    labelled = {name: each.labelled() for name, each in result.samples.items()}
+    order = list(interleaved({name: range(count) for name, count in counts.items()}, result.compiled.program))
+    labelled = dict[str, Iterator[Sample]]()
 
     def calls() -> Iterator[tuple[str, Sample, list[Tensor]]]:
-        for done, (method, _) in enumerate(interleaved({name: range(count) for name, count in counts.items()})):
-            progress("checking", done, sum(counts.values()))
+        for done, (method, at) in enumerate(order):
+            progress("checking", done, len(order))
+            labelled[method] = labelled[method] if at else result.samples[method].labelled()
             sample = next(labelled[method])
             yield method, sample, executor.run(result.encode(method, sample.inputs), method)
 

@@ -8,7 +8,7 @@ from typing import Any
 from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import parse_target
-from arm.base.vela_config import load_config
+from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.frontend.files import ImageFormat
 
 
@@ -43,7 +43,7 @@ def resolve_options(target_name: str, **settings: Any) -> Options:
     options = Options(target, **settings)
     if target.is_cpu:
         options = replace(options, delegate=True)
-    if target.name.endswith("+int16") and options.quantize and options.precision == "auto":
+    if target.prefers_int16 and options.quantize and options.precision == "auto":
         options = replace(options, precision="a16w8")
 
     if options.quantize and not target.integers:

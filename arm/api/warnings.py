@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from arm.base.options import Options
-from arm.base.vela_config import load_config
+from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature

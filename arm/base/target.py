@@ -30,6 +30,7 @@ class Target:
     integers: bool = True
     floats: bool = False
     int16: bool = True
+    prefers_int16: bool = False  # Choosing the target was asking for it.
     bfloat16: bool = False
     has_bool: bool = True
     int16_matmul: bool = True  # Of two activations.
@@ -95,7 +96,7 @@ TARGETS = {
         Target("TOSA-1.0+INT", "tosa", is_hardware=False, int16=False),
         Target("TOSA-1.0+FP", "tosa", is_hardware=False, integers=False, floats=True, int16=False),
         Target("TOSA-1.0+FP+bf16", "tosa", is_hardware=False, integers=False, floats=True, int16=False, bfloat16=True),
-        Target("TOSA-1.0+INT+int16", "tosa", is_hardware=False),
+        Target("TOSA-1.0+INT+int16", "tosa", is_hardware=False, prefers_int16=True),
         *(Target(core, "cortex-m", core=core, has_loops=False, channels_last=True) for core in _CORES),
     )
 }

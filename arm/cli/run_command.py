@@ -57,7 +57,7 @@ def _parser() -> Parser:
     parser = Parser(NAME, "%(prog)s (FILE.pte | -m MODEL -t TARGET) [flags]", __doc__)
     add = parser.add_argument_group("running").add_argument
     add("program", nargs="?", type=Path, metavar="FILE.pte", help="a compiled program, .pte or .bpte")
-    add("--method", metavar="NAME", help="which of its methods runs (default: forward)")
+    add("--method", metavar="NAME", help="which of its methods runs (default: forward, or else its first)")
     add("--engine", choices=ENGINES, help="(default: the first that is installed and can run the program)")
     add("--outputs", type=Path, metavar="FILE.npz", help="the outputs, as output_0, output_1, ...")
     add("--firmware", type=Path, metavar="FILE.elf", help="where to leave what QEMU ran (default: beside the program)")

@@ -90,13 +90,17 @@ class Model:
     def evaluating(self) -> Iterator[None]:
         """Eval mode, with no fused attention. Calls share their state, and afterwards the model is as before."""
         fast_path = torch.backends.mha.get_fastpath_enabled()
-        saved = [(names, dict(names)) for m in self.module.modules() for names in (vars(m), m._buffers)]
+        owner = getattr(self.module.forward, "__self__", None)  # Another module, if forward() is a method of that.
+        roots = dict.fromkeys(each for each in (self.module, owner) if isinstance(each, torch.nn.Module))
+        layers = dict.fromkeys(layer for root in roots for layer in root.modules())
+        saved = [(names, dict(names)) for m in layers for names in (vars(m), m._buffers)]
         held = (value for _, names in saved for value in names.values() if isinstance(value, torch.Tensor))
         tensors = [(t, t.clone(), t._version) for t in held if not t.is_inference()]  # Those cannot change.
         try:
             torch.backends.mha.set_fastpath_enabled(False)
             with contextlib.suppress(NotImplementedError):  # An exported module has its mode built in.
-                self.module.eval()
+                for root in roots:
+                    root.eval()
             with torch.no_grad():
                 yield
         finally:

@@ -14,7 +14,9 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import update_wrapper
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -90,11 +92,20 @@ def by_method(given: Any, methods: Collection[str], what: str) -> Mapping[str, A
     return given or {} if is_by_name else dict.fromkeys(methods, given)
 
 
+def _as_forward(method: Any) -> Any:
+    """A module with the same layers and buffers. Export records lines only in functions that are named forward."""
+    old, view = method.__func__, copy.copy(method.__self__)
+    code = old.__code__.replace(co_name="forward")
+    new = FunctionType(code, old.__globals__, None, old.__defaults__, old.__closure__)
+    new.__kwdefaults__ = old.__kwdefaults__
+    forward = MethodType(update_wrapper(new, old), method.__self__)
+    vars(view).update(forward=forward, _forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
+    return view
+
+
 def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Model:
-    if isinstance(owner := getattr(source, "__self__", None), torch.nn.Module):
-        view = copy.copy(owner)  # The same layers and buffers, with that method as forward().
-        vars(view).update(forward=source, _forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
-        source = view
+    if isinstance(source, MethodType) and isinstance(source.__self__, torch.nn.Module):
+        source = _as_forward(source)
     if isinstance(source, torch.jit.ScriptModule):
         raise InputError(f"{name}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
     if isinstance(source, Mapping):

@@ -66,6 +66,8 @@ class Signature:
 
     def _is_list_of_samples(self, data: list[Any]) -> bool:
         counts = [len(arrays_in(item)) for item in data]
+        if not self.names:  # Each item is a call.
+            return bool(data)
         if not data or sum(counts) == len(self.names) or min(counts) < len(self.names):
             return False
         is_pair = len(data) == 2 and _is_label(data[1]) and not _fitting(arrays_in(data[1])[0], self.examples[0])

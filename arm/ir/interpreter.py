@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -99,11 +100,16 @@ class Executor:
         return results[: len(called.outputs)]
 
 
-def interleaved(samples: Mapping[str, Rereadable[T]]) -> Iterator[tuple[str, T]]:
-    """The calls of all methods in one order, in which each method's are evenly spread."""
+def interleaved(samples: Mapping[str, Rereadable[T]], program: Program) -> Iterator[tuple[str, T]]:
+    """The calls of all methods in one order, in which each method's are evenly spread.
+
+    A method that only reads the state is called as often as any other, so that it meets every state.
+    """
 
     def timed(method: str) -> Iterator[tuple[float, str, T]]:
-        return ((at / len(samples[method]), method, sample) for at, sample in enumerate(samples[method]))
+        calls = max(map(len, samples.values())) if program.methods[method].only_reads_state else len(samples[method])
+        again = chain.from_iterable(repeat(samples[method], calls))
+        return ((at / calls, method, sample) for at, sample in zip(range(calls), again))
 
     return (call[1:] for call in heapq.merge(*map(timed, samples), key=lambda call: call[0]))
 

@@ -91,6 +91,10 @@ class Method:
     def stores(self) -> dict[str, Value]:
         return dict(zip(self.states, self.graph.outputs[len(self.outputs) :]))
 
+    @property
+    def only_reads_state(self) -> bool:
+        return bool(self.states) and self.loads == self.stores
+
 
 @dataclass(frozen=True, eq=False)
 class Program:

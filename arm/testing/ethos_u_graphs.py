@@ -94,7 +94,7 @@ class RandomSketch(Sketch):
             operands.append(self.op("rescale", x, dtype=int32, **scale))
         return self.scaled(self.op(self.pick("add", "sub"), *operands), a.dtype, headroom + 1)
 
-    def widened(self, x: Value) -> Value:
+    def as_int32(self, x: Value) -> Value:
         return self.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=self.zero_point(x.dtype))
 
     def moved(self, x: Value) -> Value:
@@ -163,12 +163,12 @@ class RandomSketch(Sketch):
             case "sum":
                 return self.summed(*self.sampled([x, other], 2))
             case "mul":
-                product = self.op("mul", self.widened(x), self.widened(other))
+                product = self.op("mul", self.as_int32(x), self.as_int32(other))
                 return self.scaled(product, x.dtype, 8 * x.dtype.itemsize - 1)
             case "max" if x.shape[axis] > 1:
                 return self.op(self.pick("reduce_max", "reduce_min"), x, axis=axis)
             case "total" if x.shape[axis] > 1:
-                return self.scaled(self.op("reduce_sum", self.widened(x), axis=axis), x.dtype, 2)
+                return self.scaled(self.op("reduce_sum", self.as_int32(x), axis=axis), x.dtype, 2)
             case "matmul" if x.dtype == int8 and x.rank == 3:
                 if x.shape[1] < 20 and other.shape == x.shape and self.pick(False, True):
                     operands = other, self.op("transpose", x, perms=(0, 2, 1))
@@ -287,7 +287,7 @@ def reduction(s: RandomSketch) -> Value:
         x = s.op("reshape", x, shape=(1, x.numel // x.shape[-1], x.shape[-1]))
         return s.op(op, x, dtype=int32, axis=2)
     if op == "reduce_sum" and x.dtype != int32:
-        x = s.widened(x)
+        x = s.as_int32(x)
     y = s.op(op, x, axis=s.between(0, x.rank - 1))
     return s.scaled(y, s.narrow(), 4) if op == "reduce_sum" and s.pick(False, True) else y
 

@@ -15,7 +15,7 @@ from torch import int8, int32
 from arm.base.errors import InputError, Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
-from arm.base.vela_config import load_config
+from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.compiler.dumps import dumping
 from arm.compiler.registry import backend_for
 from arm.formats.ethos_u_payload import pack, unpack

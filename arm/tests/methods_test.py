@@ -147,6 +147,34 @@ def test_a_method_may_only_change_the_state():
     assert session.run(x, method="read")[0].equal(before)
 
 
+class Meter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Linear(8, 16), nn.Linear(64, 8)
+        self.register_buffer("window", torch.zeros(4, 16))
+
+    def push(self, frame):
+        features = nn.functional.dropout(self.embed(frame).tanh(), training=self.training)
+        self.window.copy_(torch.cat([self.window[1:], features]))
+
+    def score(self):
+        return self.head(self.window.view(1, 64))
+
+
+@pytest.mark.parametrize("scores", [{}, {"score": [()] * 3}], ids=["none", "few"])
+def test_a_method_that_only_reads_is_calibrated_and_checked_on_every_state(scores):
+    model, frames = Meter(), randn(32, 1, 8)
+    methods, examples = {"score": model.score, "push": model.push}, {"score": (), "push": frames[0]}
+    result = arm.compile(methods, examples, calibration_data={"push": frames} | scores, test_data={"push": frames})
+    assert model.training and result.report["checked_samples"] == 64
+    session, eager = arm.Session(result), model.eval().requires_grad_(False)
+    for frame in frames[:4]:
+        session.run(frame, method="push")
+        eager.push(frame)
+    assert sqnr_db([eager.score()], session.run(method="score")) > 30
+    assert all("methods_test.py:" in each["source"] for each in result.report["layers"] if each["index"] is not None)
+
+
 def test_modules_share_a_buffer_that_is_one_tensor():
     class Writer(nn.Module):
         def __init__(self, shared):

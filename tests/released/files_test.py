@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import arm
 from arm import aot_compiler, run
 from arm.base.installed import find_program
 from arm.runtime.needs import needs
@@ -42,6 +43,13 @@ def test_arm_run_gives_the_first_output(name, engine, tmp_path):
     # A float program runs on PyTorch's kernels, whose order of sums depends on the host's vector unit.
     tolerance = 1e-6 if name == "tosa_float.pte" else 0
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["output_0"], expected[0], rtol=tolerance, strict=True)
+
+
+@pytest.mark.parametrize(("name", "engine"), ENGINES)
+def test_a_session_gives_every_output(name, engine):
+    session, (inputs, expected) = arm.Session(DATA / name, engine), calls_of(name)
+    outputs = np.stack([session.run(given)[0].numpy() for given in inputs])
+    np.testing.assert_allclose(outputs, expected, rtol=1e-6 if name == "tosa_float.pte" else 0, strict=True)
 
 
 @pytest.mark.parametrize("name", BUNDLES)

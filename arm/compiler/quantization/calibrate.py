@@ -35,9 +35,9 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
             observers[value].add(tensor.float())
         return tensor
 
-    for done, (method, sample) in enumerate(interleaved(samples), 1):
+    for done, (method, sample) in enumerate(interleaved(samples, program), 1):
         executor.run(list(map(encoded, sample, program.methods[method].inputs)), method, visit)
-        progress("calibrating", done, sum(map(len, samples.values())))
+        progress("calibrating", done, max(done, sum(map(len, samples.values()))))
     for value in maskable:
         if value.data is not None and value.dtype == torch.float32:
             observers[value] = Observer(may_be_masked=True)

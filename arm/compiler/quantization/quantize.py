@@ -53,7 +53,7 @@ class Quantized:
     def compared(self, samples: Calls, visit: Visitor | None = None) -> Iterator[tuple[Value, Tensor, Tensor]]:
         """For each output of each call: what the source gives and what the integers do, whatever `--io` made of it."""
         floats, integers = Executor(self.source), Executor(self.program)
-        for name, sample in interleaved(samples):
+        for name, sample in interleaved(samples, self.source):
             method, expected = self.program.methods[name], floats.run(sample, name, visit)
             actual = integers.run(list(map(encoded, sample, method.inputs)), name, visit)
             yield from zip(method.outputs, expected, map(decoded, actual, method.outputs))

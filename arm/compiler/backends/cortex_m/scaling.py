@@ -60,8 +60,8 @@ class Scaling:
         if not self.multiplier or self.double_round:
             return None
         multiplier, shift, bounds = np.broadcast_arrays(self.multiplier, self.shift, bounds)
-        spare = np.clip(31 - np.frexp(multiplier)[1], 0, 62 - shift)  # A multiplier for int48 has only 15 bits.
-        multiplier, shift = multiplier << spare, shift + spare
+        unused = np.clip(31 - np.frexp(multiplier)[1], 0, 62 - shift)  # A multiplier for int48 has only 15 bits.
+        multiplier, shift = multiplier << unused, shift + unused
         left = np.maximum(33 - shift, 0)
         if np.any(bounds >= 1 << (31 - left)):
             return None

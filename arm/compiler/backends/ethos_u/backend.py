@@ -8,7 +8,6 @@ from pathlib import Path
 
 from arm.base.errors import Unsupported
 from arm.base.options import Options
-from arm.base.vela_config import load_config
 from arm.compiler.backends.backend import FOLDING, Backend, Measure
 from arm.compiler.backends.ethos_u import u55, vela
 from arm.compiler.backends.ethos_u.convolutions import fill_lanes, halve_maxima, separate_pools, shrink_strides
@@ -16,6 +15,7 @@ from arm.compiler.backends.ethos_u.linking import share_weights
 from arm.compiler.backends.ethos_u.tiling import ever_smaller, with_free_savings
 from arm.compiler.backends.ethos_u.transposes import plan_transposes
 from arm.compiler.backends.ethos_u.tuning import tune
+from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.compiler.backends.ethos_u.vela_faults import avoid_vela_faults
 from arm.compiler.passes.layout import choose_layouts
 from arm.compiler.passes.legalize import legalize

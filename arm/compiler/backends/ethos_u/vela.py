@@ -11,7 +11,7 @@ from typing import Any
 from arm.base.errors import InputError, Unsupported, blaming
 from arm.base.isolate import Failed, isolated
 from arm.base.options import Options
-from arm.base.vela_config import load_config
+from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.formats.ethos_u_payload import Payload, Port
 
 _STARTED = "compiling\n"  # In the log, what comes before this is about flags, and what comes after is about the graph.
