@@ -28,7 +28,7 @@ _TEMPLATE = """\
 #define {prefix}_SCRATCH_SIZE {needs.scratch_bytes}
 
 /* DTYPE is ExecuTorch's ScalarType. DIM_ORDER lists the axes of SHAPE from outermost to innermost in memory.
- * real = (integer - ZERO_POINT) * SCALE, and SCALE is 0 if the tensor is not quantized. */
+ * float = (integer - ZERO_POINT) * SCALE, and SCALE is 0 if the tensor is not quantized. */
 {tensors}
 
 #define {prefix}_PTE_SIZE {size}

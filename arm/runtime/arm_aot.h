@@ -51,7 +51,7 @@ typedef struct {
   const uint8_t* dim_order; /* The axes, from outermost to innermost in memory. */
   uint32_t rank;
   uint32_t dtype; /* An arm_aot_dtype. */
-  float scale;    /* real = (integer - zero_point) * scale; 0 if it is not quantized. */
+  float scale;    /* float = (integer - zero_point) * scale; 0 if it is not quantized. */
   int32_t zero_point;
 } arm_aot_tensor;
 

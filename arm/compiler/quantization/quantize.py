@@ -15,7 +15,7 @@ from arm.compiler.quantization.formats import Formats, is_float, passes_through,
 from arm.compiler.quantization.integer import Fixed
 from arm.compiler.quantization.loops import quantize_loops
 from arm.compiler.quantization.sensitivity import by_noise_per_cost, shared_scale_warnings
-from arm.compiler.quantization.to_integers import Plan, to_integers
+from arm.compiler.quantization.to_integers import Choices, to_integers
 from arm.compiler.quantization.weights import quantize_weights
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Origin, Value
@@ -134,8 +134,8 @@ class _Search:
                 seeds |= set(filter(is_float, (*node.inputs, *node.outputs)))
         formats = Formats(graph, self.observers, wide_values(graph, seeds, states), states)
         held = {name: formats[values[0]] for name, values in self.states.items()}
-        plan = Plan(formats, precise, self.keeps_scales, self.options.io, held)
-        program, fixed = to_integers(self.program, plan, self.options.target)
+        choices = Choices(formats, precise, self.keeps_scales, self.options.io, held)
+        program, fixed = to_integers(self.program, choices, self.options.target)
         verify(program)  # Before a trial runs it.
         old = {value: source for source, value in self.new.items()}
         return Quantized(self.source, program, {old.get(value, value): x for value, x in fixed.items()})

@@ -30,7 +30,7 @@ def summed_squares(value: Value) -> Node | None:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Choices:
     """Every choice that lowering needs."""
 
     formats: Formats
@@ -41,8 +41,8 @@ class Plan:
 
 
 class _Quantizer:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self.plan, self.formats, self.target = plan, plan.formats, target
+    def __init__(self, choices: Choices, target: Target) -> None:
+        self.choices, self.formats, self.target = choices, choices.formats, target
         self.b = IntegerBuilder(target)
         self.fixed: dict[Value, Fixed] = {}
         self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not floats have only this form.
@@ -73,7 +73,9 @@ class _Quantizer:
     def alike(self, node: Node) -> list[Fixed]:
         """The operands in one width. A constant has no width of its own, so a precise result asks for it too."""
         is_wide = any(
-            self.integers(value).value.dtype == torch.int16 if value.data is None else node.output in self.plan.precise
+            self.integers(value).value.dtype == torch.int16
+            if value.data is None
+            else node.output in self.choices.precise
             for value in node.inputs
         )
         return [self.in_type(value, torch.int16 if is_wide else torch.int8) for value in node.inputs]
@@ -92,7 +94,7 @@ class _Quantizer:
         return self.plain.get(value, value)
 
     def io_format(self, value: Value, inner: Format) -> Format:
-        dtype = _IO_TYPES[self.plan.io]
+        dtype = _IO_TYPES[self.choices.io]
         if dtype.itemsize != inner.dtype.itemsize:
             return Format.covering(self.formats.own(value, torch.int16 if dtype == torch.int16 else torch.int8), dtype)
         return Format(dtype, Quant(inner.quant.scale, inner.quant.zero_point + 128 * (dtype == torch.uint8)))
@@ -107,7 +109,7 @@ class _Quantizer:
         return self.labelled(self.integers(value, held)) if held else self.for_cpu(value)
 
     def add_input(self, value: Value) -> Value:
-        if self.plan.io == "float" or not is_float(value):
+        if self.choices.io == "float" or not is_float(value):
             return self.plain.setdefault(value, value)
         outer = self.io_format(value, self.formats[value])
         given = Value(value.shape, outer.dtype, outer.quant, dim_order=value.dim_order)
@@ -115,7 +117,7 @@ class _Quantizer:
         return given
 
     def output(self, value: Value) -> Value:
-        if self.plan.io == "float" or not is_float(value):
+        if self.choices.io == "float" or not is_float(value):
             return self.for_cpu(value)
         x = self.integers(value)
         return self.labelled(self.b.convert(x, self.io_format(value, x.format)))
@@ -193,9 +195,9 @@ class _Quantizer:
 
     def multiplied(self, node: Node, operands: Sequence[Value], takes_16: bool) -> torch.dtype:
         """The width in which a node that multiplies and accumulates reads its operands."""
-        wants_16 = node.wide or any(value in self.plan.precise for value in operands)
+        wants_16 = node.wide or any(value in self.choices.precise for value in operands)
         has_16 = any(self.integers(v).value.dtype == torch.int16 for v in operands if v.data is None)
-        return torch.int16 if takes_16 and has_16 and (wants_16 or self.plan.keeps_scales) else torch.int8
+        return torch.int16 if takes_16 and has_16 and (wants_16 or self.choices.keeps_scales) else torch.int8
 
     def convolution(self, node: Node[Window]) -> Fixed:
         source, weight, bias = node.inputs
@@ -286,7 +288,7 @@ _RULES: dict[str, Callable[[_Quantizer, Node], Fixed | Value]] = {
 
 
 def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
-    b, states, refused = quantizer.b, quantizer.plan.states, dict[Origin, str]()
+    b, states, refused = quantizer.b, quantizer.choices.states, dict[Origin, str]()
     inputs = [quantizer.add_input(x) for x in method.inputs]
     inputs += [quantizer.load(x, states.get(name)) for name, x in method.loads.items()]
     for node in method.graph.nodes:
@@ -316,12 +318,12 @@ def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
     return Method(b.graph(inputs, results), method.states)
 
 
-def to_integers(program: Program, plan: Plan, target: Target) -> tuple[Program, dict[Value, Fixed]]:
+def to_integers(program: Program, choices: Choices, target: Target) -> tuple[Program, dict[Value, Fixed]]:
     """Also the integers of each float value that has any. Raises Refused."""
     methods, states, fixed = {}, dict(program.states), dict[Value, Fixed]()
     for name, method in program.methods.items():
-        methods[name] = _quantize_method(method, quantizer := _Quantizer(plan, target))
+        methods[name] = _quantize_method(method, quantizer := _Quantizer(choices, target))
         fixed |= quantizer.fixed
-    for name, held in plan.states.items():
+    for name, held in choices.states.items():
         states[name] = State(name, quantized(states[name].initial, held.quant, held.dtype), held.quant)
     return Program(methods, states), fixed

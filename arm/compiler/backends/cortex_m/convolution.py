@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES
 from arm.compiler.backends.cortex_m.layers import Layer, Selection
-from arm.compiler.backends.cortex_m.movement import View, gathered, view_of
+from arm.compiler.backends.cortex_m.movement import Strided, gathered, view_of
 from arm.compiler.backends.cortex_m.scaling import Scaling
 from arm.formats.cortex_m_payload import Isa
 from arm.formats.layout import aligned
@@ -24,7 +24,7 @@ _PATCH_BYTES = 1280
 
 
 @dataclass(frozen=True)
-class Axis:
+class Extent:
     input: int
     output: int
     kernel: int = 1
@@ -48,8 +48,8 @@ class Axis:
 @dataclass(frozen=True)
 class Geometry:
     batches: int
-    y: Axis
-    x: Axis
+    y: Extent
+    x: Extent
     channels: int
 
     @classmethod
@@ -57,7 +57,7 @@ class Geometry:
         """Over the last two axes before the channels."""
         source, result, attrs = node.inputs[0].shape, node.output.shape, node.attrs
         y, x = (
-            Axis(source[i - 1], result[i - 1], kernel[i], attrs.stride[i], attrs.dilation[i], attrs.pad[2 * i])
+            Extent(source[i - 1], result[i - 1], kernel[i], attrs.stride[i], attrs.dilation[i], attrs.pad[2 * i])
             for i in (-2, -1)
         )
         return cls(source[0], y, x, source[-1])
@@ -78,8 +78,8 @@ class Geometry:
     def is_direct(self) -> bool:
         """Whether the patches already lie one after the other in the input."""
         axes = (self.y, self.x)
-        is_pointwise = all(axis == Axis(axis.input, axis.input, dilation=axis.dilation) for axis in axes)
-        return is_pointwise or all(axis == Axis(axis.input, 1, axis.input, axis.stride) for axis in axes)
+        is_pointwise = all(axis == Extent(axis.input, axis.input, dilation=axis.dilation) for axis in axes)
+        return is_pointwise or all(axis == Extent(axis.input, 1, axis.input, axis.stride) for axis in axes)
 
     def lead(self, x: Value, output: Value, batch: int = 1, copies: bool = False) -> int:
         """For a kernel that writes `batch` pixels at a time, and first `copies` their patches or not."""
@@ -137,7 +137,7 @@ def select_depthwise(selection: Selection, node: Node, output: Value, scaling: S
     _, weights, bias = node.inputs
     x, window = _windowed(node, weights.shape[:2])
     layers: list[Layer] = []
-    x = gathered(selection, View.of(x).repeated(4, weights.shape[3]), (*x.shape[:3], output.shape[3]), layers)
+    x = gathered(selection, Strided.of(x).repeated(4, weights.shape[3]), (*x.shape[:3], output.shape[3]), layers)
     window = replace(window, channels=x.shape[3])
     product = Product(output, x, weights, bias, window, scaling, node.attrs.input_zp)
     return [*layers, _as_pool(product) or _depthwise(selection.isa, product)]
@@ -148,7 +148,7 @@ def select_matmul(selection: Selection, node: Node, output: Value, scaling: Scal
     batches, rows, depth = a.shape
     layers: list[Layer] = []
     weights = gathered(selection, view_of(selection, b).permuted((0, 2, 1)), (b.numel,), layers)
-    window = Geometry(batches, Axis(rows, rows), Axis(1, 1), depth)
+    window = Geometry(batches, Extent(rows, rows), Extent(1, 1), depth)
     zero_points = (node.attrs.a_zp, node.attrs.b_zp)
     product = Product(output, a, weights, _NO_BIAS, window, scaling, *zero_points, batches)
     if a.dtype != torch.int8 or not scaling.is_simple or product.is_packable:

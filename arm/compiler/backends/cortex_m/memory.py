@@ -50,7 +50,7 @@ def plan(buffers: list[Buffer]) -> int:
 def _search(order: list[Buffer], clashes: Clashes, tries: int) -> dict[Buffer, int]:
     offsets, chance = _place(order, clashes), random.Random(0)
     for _ in range(tries):
-        # The buffer on top, or one that it may be resting on, gets another turn to choose its place.
+        # The buffer on top, or one that it may be resting on, gets another chance to choose its place.
         moved = max(order, key=lambda buffer: offsets[buffer] + buffer.size)
         while clashes[moved] and chance.random() < 0.5:
             moved = chance.choice(clashes[moved])[0]

@@ -14,7 +14,7 @@ from arm.base.errors import Unsupported
 from arm.compiler.backends.cortex_m import convolution
 from arm.compiler.backends.cortex_m.elementwise import BLOCK_BYTES, is_elementwise, select_expression
 from arm.compiler.backends.cortex_m.layers import Layer, Selection
-from arm.compiler.backends.cortex_m.movement import View, copy, select_move
+from arm.compiler.backends.cortex_m.movement import Strided, copy, select_move
 from arm.compiler.backends.cortex_m.scaling import Scaling, select_rescale
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Value
@@ -58,7 +58,7 @@ def select_kernels(graph: Graph, selection: Selection) -> tuple[list[Layer], lis
         owner, _ = selection.storage(value)
         if owner not in unclaimed or owner.nbytes != value.nbytes:
             owner = Value(value.shape, value.dtype)
-            layers += copy(View.of(owner), View.of(value))
+            layers += copy(Strided.of(owner), Strided.of(value))
         unclaimed.discard(owner)
         outputs.append(owner)
     return layers, outputs

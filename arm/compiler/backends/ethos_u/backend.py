@@ -106,7 +106,7 @@ def _short_path(config: str) -> tuple[str, ...]:
     return Path(config).parts[-2 if config == Options.vela_config else -1 :]
 
 
-def _ram(result: vela.Result) -> int:
+def _ram(result: vela.Schedule) -> int:
     return result.payload.scratch_bytes + result.fast_scratch_bytes
 
 

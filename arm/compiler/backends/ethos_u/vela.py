@@ -28,7 +28,7 @@ class Operation:
 
 
 @dataclass
-class Result:
+class Schedule:
     payload: Payload  # Without the inputs that nothing reads.
     fast_scratch_bytes: int
     cycles: int
@@ -49,12 +49,12 @@ def flags(options: Options) -> list[str]:
     ]
 
 
-def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) -> Result:
+def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) -> Schedule:
     """Raises `Unsupported` unless all of the graph runs on the NPU."""
     from ethosu import regor
     from ethosu.vela import stats_writer, vela
 
-    def command() -> Result:
+    def command() -> Schedule:
         """Vela's command checks the flags and turns them into its core's settings. We take over from there."""
         results = []
 
@@ -96,7 +96,7 @@ def _reason(log: str) -> str:
     return " ".join(dict.fromkeys(filter(None, lines)))[:500]
 
 
-def _result(model: Any) -> Result:
+def _result(model: Any) -> Schedule:
     report = model.perf_report
     if report.cpuOps or not model.command_stream:
         raise Unsupported("it leaves an operator on the CPU")
@@ -116,4 +116,4 @@ def _result(model: Any) -> Result:
     ]
     weights = model.read_only.data or b"\0"  # As Vela's command writes it when there are none.
     payload = Payload(model.command_stream, weights, model.scratch.size, ports(model.inputs), ports(model.outputs))
-    return Result(payload, model.scratch_fast.size, report.totalCycles, operations)
+    return Schedule(payload, model.scratch_fast.size, report.totalCycles, operations)
