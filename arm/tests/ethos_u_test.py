@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import int8, int32
 
+from arm.api import request
 from arm.base.errors import InputError, Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
@@ -232,6 +233,6 @@ def test_the_memory_mode_suggests_a_size_of_sram():
 
 
 def test_options_are_checked_without_torch():
-    code = "import sys; from arm.api.request import resolve_options"
+    code = f"import sys; from {request.__name__} import resolve_options"
     code += "; resolve_options('ethos-u85-256'); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})

@@ -13,6 +13,7 @@ from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.runtime import Runtime, Verification
 from torch.utils._pytree import tree_leaves
 
+from arm.api import compile as api
 from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import TARGETS
@@ -281,5 +282,5 @@ def test_wrong_inputs_are_input_errors():
 
 
 def test_exir_is_not_imported():
-    code = "import sys, arm.api.compile; sys.exit('executorch' in sys.modules)"
+    code = f"import sys, {api.__name__}; sys.exit('executorch' in sys.modules)"
     subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}; {code}"], check=True)
