@@ -67,10 +67,10 @@ def compile(
     with ExitStack() as stack:
         if isinstance(model, str | os.PathLike):
             models = {"forward": stack.enter_context(load_model(os.fspath(model), example_inputs, request.images))}
-        elif isinstance(model, Mapping) and model and not any(map(torch.is_tensor, model.values())):
+        elif isinstance(model, Mapping) and not any(map(torch.is_tensor, model.values())):
             models = as_methods(model, example_inputs)
         else:
-            models = {"forward": as_model(type(model).__name__, model, example_inputs)}
+            models = {"forward": as_model(type(getattr(model, "__self__", model)).__name__, model, example_inputs)}
         result = build(torch_source(models, request), request)
         result.explain()
     if result.failure:
@@ -135,7 +135,9 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
     report["warnings"] = list(dict.fromkeys(notes))
     result = Result(pte, report, source, options, compiled, samples | test)
     if request.verify:
-        _verify(result, test, "test" if test else "calibration" if given else "example", progress)
+        is_whole = all(name in test or not signature.names for name, signature in signatures.items())
+        tested = "test" if is_whole else "test and calibration"
+        _verify(result, test, tested if test else "calibration" if given else "example", progress)
     return result
 
 

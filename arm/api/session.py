@@ -32,6 +32,8 @@ class Session:
     """`program` is a .pte or .bpte file, or a Result. The default engine is the quickest that can run it."""
 
     def __init__(self, program: str | os.PathLike[str] | Runnable, engine: str | None = None) -> None:
+        if not isinstance(program, str | os.PathLike) and not hasattr(program, "job"):
+            raise InputError(f"A Session needs the path of a program, or a Result, not {type(program).__name__}.")
         job = read_job(Path(program))[0] if isinstance(program, str | os.PathLike) else program.job
         self.engine = choose(job, [engine] if engine else _QUICKEST_FIRST)
         self.methods = list(job.program.methods)

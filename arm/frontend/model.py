@@ -83,7 +83,9 @@ class Model:
             raise
         except Exception as error:
             cause = f"the model fails on its input ({', '.join(map(describe, inputs))}).\n{blame(error)}"
+            has_buffers = any(self.module.named_buffers())
             fix = "Give inputs of the shapes and types that it was trained on."
+            fix += " If it has state, that carries over from each sample to the next." * has_buffers
             raise InputError(f"{self.name}: {cause}\n{fix}") from error
 
     @contextlib.contextmanager

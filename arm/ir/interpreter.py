@@ -103,7 +103,8 @@ class Executor:
 def interleaved(samples: Mapping[str, Rereadable[T]], program: Program) -> Iterator[tuple[str, T]]:
     """The calls of all methods in one order, in which each method's are evenly spread.
 
-    A method that only reads the state is called as often as any other, so that it meets every state.
+    A method that only reads the state is called as often as any other, so that it meets every state. On a tie, those
+    that need least of the others come first and the default last, as `encode` or `prefill` comes before `decode`.
     """
 
     def timed(method: str) -> Iterator[tuple[float, str, T]]:
@@ -111,7 +112,9 @@ def interleaved(samples: Mapping[str, Rereadable[T]], program: Program) -> Itera
         again = chain.from_iterable(repeat(samples[method], calls))
         return ((at / calls, method, sample) for at, sample in zip(range(calls), again))
 
-    return (call[1:] for call in heapq.merge(*map(timed, samples), key=lambda call: call[0]))
+    methods = program.methods
+    order = sorted(samples, key=lambda name: (methods[name].borrowed_states, methods[name] is program.default))
+    return (call[1:] for call in heapq.merge(*map(timed, order), key=lambda call: call[0]))
 
 
 def check_types(tensors: Sequence[Tensor], values: Sequence[Value], subject: str) -> None:

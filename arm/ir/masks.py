@@ -1,5 +1,7 @@
 """Where a fill of -inf or -1e9 only has to lose against every score."""
 
+from collections.abc import Iterable
+
 from arm.ir.graph import Graph, Value
 from arm.ir.operators import MOVEMENT
 
@@ -7,9 +9,9 @@ _CARRY_MASKS = MOVEMENT | {"add", "sub", "mul", "select", "concat", "function", 
 _MAXIMA = frozenset({"reduce_max", "argmax", "max_pool2d"})
 
 
-def before_softmax(graph: Graph, or_maximum: bool = False) -> set[Value]:
-    """The values through which a mask can reach a softmax."""
-    found: set[Value] = set()
+def before_softmax(graph: Graph, or_maximum: bool = False, known: Iterable[Value] = ()) -> set[Value]:
+    """The values through which a mask can reach a softmax, or one of those that are `known` to."""
+    found = set(known)
     for node in reversed(graph.nodes):
         if node.logits:
             found.add(node.output)

@@ -95,6 +95,12 @@ class Method:
     def only_reads_state(self) -> bool:
         return bool(self.states) and self.loads == self.stores
 
+    @property
+    def borrowed_states(self) -> int:
+        """How many it reads but leaves to other methods to write."""
+        read = {*self.graph.users(), *self.outputs}
+        return sum(load is store and load in read for load, store in zip(self.loads.values(), self.stores.values()))
+
 
 @dataclass(frozen=True, eq=False)
 class Program:

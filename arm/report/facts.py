@@ -76,10 +76,12 @@ def layer_facts(program: Program, placements: Mapping[Origin, Placement]) -> lis
     weights: Counter[Origin] = Counter()
     for constant, origin in readers.items():
         weights[origin] += constant.nbytes // (2 if constant.dtype == INT4 else 1)
-    known = {origin: each for origin, each in placements.items() if origin.index >= 0 or origin in reasons}
+    by_index = {origin.index: each for origin, each in placements.items() if origin.index >= 0}
+    on_cpu = {origin.index for origin in reasons}  # Such an operator may have been split since it was placed.
+    known = [origin for origin in placements if origin.index >= 0 and origin.index not in on_cpu]
 
     def row(origin: Origin) -> LayerFacts:
-        placed = known.get(origin)
+        placed = by_index.get(origin.index) or placements.get(origin)
         return {
             **_named(origin),
             "method": placed.method if placed else None,

@@ -104,6 +104,13 @@ def test_the_report_says_where_each_layer_runs_and_what_was_checked():
     assert mlp(verify=False).report["delegate_checks"] == [{"ran": None, "reason": "the check is off"}]
 
 
+def test_an_operator_that_is_split_for_the_cpu_is_not_counted_as_delegated():
+    layers = mlp(quantize=False).report["layers"]
+    assert [(each["index"], each["runs_on"], each["backend"], each["precision"]) for each in layers] == [
+        (index, "cpu", "cpu", "float") for index in range(3)
+    ]
+
+
 def test_the_report_does_not_say_int8_after_auto_has_chosen_int16():
     report = mlp(min_sqnr=46, calibration_data=torch.randn(32, 16)).report
     assert report["precision"] == "mixed" and "a16w8" in {layer["precision"] for layer in report["layers"]}

@@ -175,6 +175,83 @@ def test_a_method_that_only_reads_is_calibrated_and_checked_on_every_state(score
     assert all("methods_test.py:" in each["source"] for each in result.report["layers"] if each["index"] is not None)
 
 
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = nn.Linear(8, 8), nn.Linear(8, 8, bias=False)
+        self.register_buffer("memory", torch.zeros(1, 8))
+        self.register_buffer("last", torch.zeros(1, 8))
+
+    def encode(self, x):
+        self.memory.copy_(self.encoder(x))
+
+    def decode(self, token):
+        self.last.copy_(token)
+        return self.decoder(self.memory * token)
+
+
+@pytest.mark.parametrize("names", [("encode", "decode"), ("decode", "encode")])
+def test_a_state_is_written_before_it_is_read_in_calibration(names):
+    model, inputs = Translator().requires_grad_(False), {"encode": randn(1, 8), "decode": randn(1, 8)}
+    session = arm.Session(arm.compile({name: getattr(model, name) for name in names}, inputs))
+    session.run(inputs["encode"], method="encode")
+    model.encode(inputs["encode"])
+    assert sqnr_db([model.decode(inputs["decode"])], session.run(inputs["decode"])) > 30
+
+
+class Stepped(nn.Module):
+    def __init__(self, step, fill=0.0):
+        super().__init__()
+        self.step, self.layer = step, nn.Linear(8, 8)
+        self.register_buffer("a", torch.full((1, 8), fill))
+        self.register_buffer("b", torch.zeros(1, 8))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def kept_scores(model, x):
+    model.a.copy_(torch.cat([model.a[:, 1:], x[:, :1]], 1))
+    return model.a.softmax(-1)
+
+
+def kept_mask(model, x):
+    model.a.copy_(torch.cat([model.a[:, 1:], torch.zeros(1, 1)], 1))
+    return (model.layer(x) + model.a).softmax(-1)
+
+
+def mask_of_the_call_before(model, x):
+    y = (model.layer(x) + model.a).softmax(-1)
+    model.a.copy_(torch.cat([torch.zeros(1, 2), model.a[:, 1:-1]], 1))
+    return y
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo().min, -torch.inf])
+@pytest.mark.parametrize("step", [kept_scores, kept_mask, mask_of_the_call_before])
+def test_a_mask_in_a_state_does_not_ruin_its_scale(step, fill):
+    model, data = Stepped(step, fill), randn(24, 1, 8)
+    model.a[0, 0] = 0
+    assert arm.compile(model, data[0], calibration_data=data, test_data=data).report["sqnr_db"] > 35
+
+
+def test_a_state_that_is_copied_into_another_gives_it_its_range():
+    def delay(model, x):
+        model.b.copy_(model.a)
+        model.a.copy_(model.layer(x))
+        return model.b.clone()
+
+    model, x = Stepped(delay).requires_grad_(False), randn(1, 8)
+    session = arm.Session(arm.compile(model, x))
+    session.run(x)
+    assert sqnr_db([model.layer(x)], session.run(x)) > 35
+
+
+def test_the_report_says_when_only_some_methods_have_test_data():
+    model, x = Memory(), randn(3, 1, 128)
+    methods, examples = {"write": model.write, "read": model.read}, {"write": x[0], "read": x[0]}
+    assert arm.compile(methods, examples, test_data={"write": x}).report["checked_on"] == "test and calibration"
+
+
 def test_modules_share_a_buffer_that_is_one_tensor():
     class Writer(nn.Module):
         def __init__(self, shared):
@@ -227,7 +304,12 @@ def test_wrong_calls_say_what_is_wrong():
         session.run(randn(3, 5), method="read")
     with pytest.raises(arm.InputError, match="Unknown engine"):
         arm.Session(result, "board")
-    with pytest.raises(arm.InputError, match="read"):
+    with pytest.raises(arm.InputError, match="or a Result, not bytes"):
+        arm.Session(result.pte)
+    for methods in ({}, {1: nn.ReLU()}):
+        with pytest.raises(arm.InputError, match="by their names"):
+            arm.compile(methods, {})
+    with pytest.raises(arm.InputError, match="nothing for the method read"):
         arm.compile({"write": nn.ReLU(), "read": nn.ReLU()}, {"write": randn(2)})
 
 

@@ -22,6 +22,9 @@ def first_samples(samples: Calls, count: int) -> Calls:
 def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: Progress) -> dict[Value, Observer]:
     graph, executor = program.union(), Executor(program)
     maskable = before_softmax(graph, or_maximum=True)
+    for state in (set(program.values_of(name)) for name in program.states):
+        if not maskable.isdisjoint(state):  # A mask that is stored reaches the softmax of a later call.
+            maskable = before_softmax(graph, or_maximum=True, known=maskable | state)
     convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
     cast = {node.inputs[0] for node in graph.nodes if node.op == "cast"}
     observers = {

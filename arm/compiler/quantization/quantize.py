@@ -94,7 +94,7 @@ class Quantized:
         errors = {}
         for origin, value in results.items():
             if seen[(x := self.fixed[value]).value]:  # What saturates on purpose, as before a ReLU, is no error.
-                expected = [tensor.clamp(*x.format.range) for tensor in seen[value]]
+                expected = [tensor.double().clamp(*x.format.range) for tensor in seen[value]]
                 errors[origin] = sqnr_db(expected, [dequantized(tensor, x.quant) for tensor in seen[x.value]])
         return errors
 
@@ -115,7 +115,7 @@ class _Search:
         self.graph, self.observers = self.program.union(), {self.new.get(v, v): seen for v, seen in self.seen.items()}
         self.keeps_scales = any(node.op == "from_integer" for node in self.graph.nodes)
         self.states = {  # One that an operator on the CPU reads or writes stays in float, as that operator has it.
-            name: [*self.program.values_of(name), Value.constant(source.states[name].initial)]
+            name: list(self.program.values_of(name))
             for name in self.program.states_apart_from(lambda node: node.op == "call")
             if source.states[name].initial.is_floating_point()
         }
@@ -124,7 +124,7 @@ class _Search:
         return 4 if precision_of(origin, self.options) == "a8w4" else 8
 
     def attempt(self, asked: Iterable[Value]) -> Quantized:
-        graph, states, precise = self.graph, self.states.values(), {self.new.get(value, value) for value in asked}
+        graph, states, precise = self.graph, _joined(self.states.values()), {self.new.get(v, v) for v in asked}
         for node in graph.nodes:
             if (passes_through(node) or node.op in SHARE_SCALE) and not precise.isdisjoint(node.inputs):
                 precise.add(node.output)
@@ -174,6 +174,15 @@ class _Search:
             else:
                 too_few = count
         return replace(best, warnings=[_moved_to_int16(ranked[:enough], first.sqnr_db, best.sqnr_db)], is_mixed=True)
+
+
+def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
+    """A state that is copied into another shares a value with it, and so its scale."""
+    groups: list[set[Value]] = []
+    for state in states:
+        overlapping = [group for group in groups if not group.isdisjoint(state)]
+        groups = [*(group for group in groups if group.isdisjoint(state)), set(state).union(*overlapping)]
+    return list(map(list, groups))
 
 
 def _moved_to_int16(values: Sequence[Value], before: float, after: float) -> str:

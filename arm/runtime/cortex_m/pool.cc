@@ -139,15 +139,15 @@ template <typename Tap>
 
 int32_t Average::many_channels(const int8_t* input, const Area& area, int8_t* output) const {
   if (area.columns > 256) return 0;
-  const int32_t band_rows = 256 / area.columns;  // So many rows' sums fit in 16 bits.
+  const int32_t tile_rows = 256 / area.columns;  // So many rows' sums fit in 16 bits.
   int32_t c = 0;
   for (; c + 4 <= area.channels; c += 4) {
     uint32_t sums[4] = {};
-    Area band = area;
-    for (int32_t row = 0; row < area.rows; row += band_rows) {
+    Area tile = area;
+    for (int32_t row = 0; row < area.rows; row += tile_rows) {
       int32_t even = 0, odd = 0;
-      band.rows = min(band_rows, area.rows - row);
-      for_each_word(input + row * area.row_step + c, band, [&](uint32_t word) {
+      tile.rows = min(tile_rows, area.rows - row);
+      for_each_word(input + row * area.row_step + c, tile, [&](uint32_t word) {
         asm("sxtab16 %0, %0, %2\n sxtab16 %1, %1, %2, ror #8" : "+&r"(even), "+r"(odd) : "r"(word));
       });
       sums[0] += int16_t(even), sums[1] += int16_t(odd), sums[2] += even >> 16, sums[3] += odd >> 16;

@@ -33,10 +33,10 @@ void gather_patches(const Window& window, const Span& rows, const Span& columns,
   }
   image += rows.start * image_row + columns.start * pixel;
   const int32_t row_step = image_row * window.y.dilation, patch_step = count > 1 ? pixel * window.x.stride : 0;
-  const int32_t pieces = window.x.dilation == 1 ? 1 : columns.count, size = columns.count * pixel / pieces;
-  for (int32_t piece = 0; piece < pieces; ++piece) {
-    uint8_t* const to = patches + piece * pixel;
-    const uint8_t* const from = image + piece * pixel * window.x.dilation;
+  const int32_t runs = window.x.dilation == 1 ? 1 : columns.count, size = columns.count * pixel / runs;
+  for (int32_t run = 0; run < runs; ++run) {
+    uint8_t* const to = patches + run * pixel;
+    const uint8_t* const from = image + run * pixel * window.x.dilation;
     if (count <= rows.count) {  // The longer loop goes inside.
       for (int32_t i = 0; i < count; ++i) {
         copy_rows(to + i * patch_size, from + i * patch_step, size, rows.count, patch_row, row_step);
