@@ -5,13 +5,13 @@ import importlib
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from arm.base.errors import ArmError
 from arm.engines import firmware
-from arm.simulator.run import run_driver_payload
+from arm.simulator.run import Simulator
 
 SOURCES = (*firmware.LIBRARY, "runner/all_kernels.cc", "ethos_u/simulated/settable_npu.cc")
 _Config = ctypes.CFUNCTYPE(ctypes.c_uint32)
@@ -59,12 +59,18 @@ def _plugin() -> Library:
     return library
 
 
+@lru_cache(maxsize=32)  # The driver is not told when a program is unloaded.
+def _simulator(_commands: bytes) -> Simulator:
+    return Simulator()
+
+
 def _invoke(commands: int, size: int, addresses: Sequence[int], sizes: Sequence[int], count: int) -> int:
     def region(index: int) -> Any:
         return memoryview((ctypes.c_ubyte * sizes[index]).from_address(addresses[index] or 1)).cast("B")
 
     try:
-        run_driver_payload(ctypes.string_at(commands, size), [bytes(region(0)), *map(region, range(1, count))])
+        stream = ctypes.string_at(commands, size)
+        _simulator(stream).run_driver_payload(stream, [bytes(region(0)), *map(region, range(1, count))])
     except Exception as error:  # Nothing can be raised through C, and ctypes would answer 0 for success.
         print(f"Ethos-U simulator: {error}", file=sys.stderr)
         return -1

@@ -12,7 +12,7 @@ from pathlib import Path
 from struct import pack
 
 from arm.base.errors import ArmError, CheckError, InputError
-from arm.simulator.run import run_driver_payload
+from arm.simulator.run import Simulator
 
 WHOLE_STEP = 0xFFFFFFFF
 _READY, _LAYER, _OUTPUTS, _NPU_CONFIG, _NPU_INVOKE, _METHOD = range(1, 7)
@@ -32,7 +32,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     def __init__(self, command: Sequence[str | Path], npu_config: int = 0) -> None:
         self._methods: list[str] = []
-        self._npu_config, held = npu_config, ExitStack()
+        self._npu, self._npu_config, held = Simulator(), npu_config, ExitStack()
         self.close = weakref.finalize(self, held.close)
         self._folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
         (runner_reads, we_write), (we_read, runner_writes) = os.pipe(), os.pipe()
@@ -92,7 +92,7 @@ class Runner(AbstractContextManager["Runner"]):
                 commands = self._read(self._word())
                 weights, *others = (self._read(self._word()) for _ in range(self._word()))
                 regions = [bytearray(region) for region in others]
-                run_driver_payload(commands, [weights, *regions])
+                self._npu.run_driver_payload(commands, [weights, *regions])
                 self._send(0, *regions)
             else:
                 raise ArmError(f"The firmware sent the unknown message {message}.")

@@ -8,10 +8,10 @@ from pathlib import Path
 from torch import Tensor
 
 from arm.base.installed import find_program
-from arm.engines import embed, firmware, simulator
+from arm.engines import embed, firmware
 from arm.engines.job import Job
 from arm.engines.link import WHOLE_STEP, Inference, Runner
-from arm.formats.needs import ETHOS_U, Needs, needs
+from arm.formats.needs import Needs, needs
 from arm.formats.tensors import from_bytes, to_bytes
 from arm.ir.interpreter import check_types
 
@@ -24,9 +24,6 @@ def available() -> bool:
 
 def refusal(job: Job) -> str | None:
     found = needs(job.pte)
-    for delegate in job.program.delegates():
-        if delegate.backend == ETHOS_U and (reason := simulator.refusal(delegate)):
-            return reason
     if not firmware.has_room(core := _core(job, found), len(job.pte), found.ram_bytes):
         return f"the file and its arena do not fit in the memory of QEMU's board for {core}"
     return embed.refusal(job.pte)

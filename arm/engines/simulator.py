@@ -10,18 +10,24 @@ from arm.base.errors import CheckError
 from arm.formats.needs import ETHOS_U
 from arm.formats.tensors import to_bytes
 from arm.ir.graph import Value
-from arm.ir.interpreter import Executor, evaluate, run_tosa
+from arm.ir.interpreter import Executor, RunDelegate, evaluate, run_tosa
 from arm.ir.program import Delegate, Program
 from arm.simulator import run as npu
 
 
 def refusal(delegate: Delegate) -> str | None:
-    return npu.refusal(delegate.payload) if delegate.backend == ETHOS_U else f"no simulator runs {delegate.backend}"
+    return None if delegate.backend == ETHOS_U else f"no simulator runs {delegate.backend}"
 
 
-def run_delegate(delegate: Delegate, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
-    results = npu.run_payload(delegate.payload, list(map(_memory, inputs)))
-    return [torch.frombuffer(bytearray(data), dtype=value.dtype) for data, value in zip(results, outputs, strict=True)]
+def delegate_runner() -> RunDelegate:
+    """For one loaded program, whose decoded weights it keeps."""
+    simulator = npu.Simulator()
+
+    def run(delegate: Delegate, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
+        results = zip(simulator.run_payload(delegate.payload, list(map(_memory, inputs))), outputs, strict=True)
+        return [torch.frombuffer(bytearray(data), dtype=value.dtype) for data, value in results]
+
+    return run
 
 
 def checking_executor(program: Program) -> Executor:

@@ -47,7 +47,7 @@ class Access(NamedTuple):
 class Memory:
     def __init__(self, regions: Sequence[Region | None], shram_bytes: int) -> None:
         self._regions = dict(enumerate(regions))
-        self.shram = Region("the shared RAM", bytearray(shram_bytes), [(0, shram_bytes)])
+        self.shram = Region("the NPU's own RAM", bytearray(shram_bytes), [(0, shram_bytes)])
         self.accesses: list[Access] = []
 
     def region(self, index: int) -> Region:
@@ -55,7 +55,9 @@ class Memory:
             raise SimulationError(f"there is no region {index}")
         return region
 
-    def view(self, what: str, region: Region, at: Strided, writes: bool = False) -> tuple[Array, Array]:
+    def view(
+        self, what: str, region: Region, at: Strided, writes: bool = False, may_repeat: bool = False
+    ) -> tuple[Array, Array]:
         """A part of a region, and beside it an array that is not zero where nothing was written."""
         offset, shape, strides, dtype = at
         start, end, size = offset, offset + dtype.itemsize, dtype.itemsize
@@ -66,7 +68,7 @@ class Memory:
         if start < 0 or end > region.data.size:
             bounds = f"the {region.data.size} bytes of {region.name}"
             raise SimulationError(f"the {what} spans bytes {start} to {end}, outside {bounds}")
-        if size > end - start:
+        if size > end - start and not may_repeat:
             raise SimulationError(f"the strides of the {what} make its elements overlap")
         if writes and not region.data.flags.writeable:
             raise SimulationError(f"the {what} is in {region.name}, which is read-only")

@@ -10,7 +10,7 @@ from arm.simulator.memory import Array, Memory, Region, Strided
 
 Shape = tuple[int, int, int]  # Height, width, channels.
 _BRICK = 16  # Channels that are stored together in the NHCWB16 layout.
-_TYPES = [np.dtype(name) for name in ("u1", "i1", "<u2", "<i2", "<u4", "<i4")]
+_TYPES = [np.dtype(name) for name in ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8")]
 
 
 class Registers(dict[str, int]):
@@ -29,7 +29,7 @@ class Registers(dict[str, int]):
 
     def scale(self, name: str) -> tuple[int, int]:
         """The multiplier and the shift."""
-        return self.bits(name, 0, 32), self[name] >> 32
+        return self.bits(name, 0, 32), self.bits(name, 32, 6)
 
     @property
     def output_shape(self) -> Shape:
@@ -42,26 +42,21 @@ class FeatureMap:
     def __init__(self, name: str, registers: Registers, memory: Memory) -> None:
         self.name, self._registers, self._memory = name, registers, memory
         precision = registers.bits(f"{name}_PRECISION", 1 if name == "OFM" else 2, 2)
-        if precision == 3:
-            raise SimulationError(f"the {name} has 64-bit elements")
         self.dtype = _TYPES[2 * precision + registers.bits(f"{name}_PRECISION", 0)]
         self.bits = 8 * self.dtype.itemsize
         self.zero_point = registers.number(f"{name}_ZERO_POINT", self.dtype)
 
     def read(self, shape: Shape) -> Array:
         """The values less the zero point."""
-        if self.bits == 32 and self.zero_point:
-            raise SimulationError(f"the 32-bit {self.name} has a zero point")
-        parts = [(index, self._memory.read(self.name, self._region, at)) for index, at in self._parts(shape)]
-        values: Array = np.empty(shape, np.int64 if self.bits == 32 else np.int32)
-        for index, part in parts:
-            values[index] = part.reshape(*part.shape[:2], -1)
+        if self.bits >= 32 and self.zero_point:
+            raise SimulationError(f"the {self.bits}-bit {self.name} has a zero point")
+        values = self._load(shape, np.int64 if self.bits >= 32 else np.int32)
         if self.zero_point:
             values -= self.zero_point
         return values
 
     def write(self, values: Array) -> None:
-        for index, at in self._parts(self._registers.output_shape):
+        for index, at in self._parts(values.shape):
             part, unwritten = self._memory.view(self.name, self._region, at, writes=True)
             part[...] = values[index].reshape(part.shape)
             unwritten[...] = 0
@@ -71,11 +66,18 @@ class FeatureMap:
         if shape[0] * shape[1] * shape[2] * self.dtype.itemsize > self._region.data.size:
             raise SimulationError(f"the {self.name} of {shape} is larger than {self._region.name}")
 
+    def _load(self, shape: Shape, dtype: type) -> Array:
+        parts = [(index, self._memory.read(self.name, self._region, at)) for index, at in self._parts(shape)]
+        values: Array = np.empty(shape, dtype)
+        for index, part in parts:
+            values[index] = part.reshape(*part.shape[:2], -1)
+        return values
+
     @property
     def _region(self) -> Region:
         return self._memory.region(self._registers[f"{self.name}_REGION"])
 
-    def _parts(self, shape: Shape) -> Iterator[tuple[tuple[slice, ...], Strided]]:
+    def _parts(self, shape: tuple[int, ...]) -> Iterator[tuple[tuple[slice, ...], Strided]]:
         """Each part that is one strided array: its index in the whole, and where it lies."""
         registers, name, size = self._registers, self.name, self.dtype.itemsize
         height, width, depth = shape

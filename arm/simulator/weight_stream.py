@@ -20,6 +20,8 @@ _ONES = _BITS.sum(1).tolist()
 
 def decode_weights(stream: bytes, count: int) -> Array:
     """The `count` signed 9-bit weights that a stream must hold."""
+    if count > 64 * len(stream):  # A bit stands for at most 8 zeros.
+        raise SimulationError(f"a weight stream of {len(stream)} bytes cannot hold {count} weights")
     reader, weights, done = _Reader(stream), np.zeros(count, np.int16), 0
     palette = None
     try:
@@ -53,6 +55,11 @@ def decode_weights(stream: bytes, count: int) -> Array:
     if done < count or reader.at > 8 * len(stream):
         raise SimulationError(f"the weight stream ends after {done} of {count} weights")
     return weights
+
+
+def chunks(size: int, step: int) -> list[tuple[int, int]]:
+    """The start and the size of each part, when an axis of the weights is cut up."""
+    return [(start, min(step, size - start)) for start in range(0, size, step)]
 
 
 def _read_palette(reader: "_Reader") -> tuple[Array, int]:

@@ -69,7 +69,7 @@ def test_runs_upstreams_files(name):
     file = (TESTDATA / f"upstream_{name}.pte").read_bytes()
     program = read_pte(file)
     calls = calls_for(program, 2)
-    wanted = [executor(program, simulator.run_delegate).run(inputs) for inputs in calls]
+    wanted = [executor(program, simulator.delegate_runner()).run(inputs) for inputs in calls]
     board = qemu.Board(Job(file, program))
     torch.testing.assert_close([board.run(inputs, "forward") for inputs in calls], wanted, rtol=0, atol=0)
 

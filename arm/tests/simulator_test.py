@@ -21,7 +21,7 @@ from arm.simulator.weight_stream import decode_weights
 from arm.testing.ethos_u_graphs import FAMILIES, RandomSketch
 from arm.testing.sketch import Sketch, compile_graph
 
-NPUS = [name for name, target in TARGETS.items() if target.family in ("u55", "u65")]
+NPUS = [name for name, target in TARGETS.items() if target.backend == "ethos-u"]
 SEEDS = int(os.environ.get("SIMULATOR_SEEDS", len(NPUS)))
 
 
@@ -34,7 +34,7 @@ def compiled(sketch, npu="ethos-u55-128", **options):
 
 
 def commands_of(payload):
-    return list(read_driver_payload(unpack(payload).commands).commands())
+    return read_driver_payload(unpack(payload).commands).commands
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -211,10 +211,3 @@ def test_regions_are_changed_in_place(small):
 def test_wrong_inputs_are_refused(small):
     with pytest.raises(InputError, match=r"takes inputs of \[240\] bytes, and was given \[3\]"):
         run_payload(small[0], [bytes(3)])
-
-
-@pytest.mark.parametrize("direct_drive", [False, True])
-def test_u85_is_refused(direct_drive):
-    sketch = RandomSketch("cast", 0)
-    with pytest.raises(InputError, match="this one is for an Ethos-U85"):
-        run_payload(compiled(sketch, "ethos-u85-128", direct_drive=direct_drive), as_bytes(sketch.sample))

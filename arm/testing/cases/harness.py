@@ -19,7 +19,7 @@ from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import write_pte
 from arm.frontend.torch_source import TorchSource
 from arm.ir.program import Program
-from arm.testing.cases.case import GROUPS, Case, reason_on
+from arm.testing.cases.case import Case, reason_on
 from arm.testing.programs import kernels_of
 
 _FLOAT_DB = {torch.float32: 80.0, torch.float64: 80.0, torch.float16: 45.0, torch.bfloat16: 28.0}
@@ -88,7 +88,7 @@ def check(case: Case, target: str, **options: Any) -> Built:
     assert not missing, f"the runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)
-    if GROUPS["u55"](built.options.target) and built.program.delegates():
+    if built.options.target.backend == "ethos-u" and built.program.delegates():
         torch.testing.assert_close(built.run("simulator"), outputs, rtol=0, atol=0, equal_nan=True)
     return built
 

@@ -1,20 +1,18 @@
-"""Convolution, pooling and elementwise operations, each on whole feature maps."""
+"""The operations of an Ethos-U55 or U65."""
 
-import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from arm.simulator.commands import Config
+from arm.simulator.commands import TABLES_BYTES
 from arm.simulator.errors import SimulationError
-from arm.simulator.memory import Array, Memory, Strided
-from arm.simulator.registers import FeatureMap, Registers
-from arm.simulator.scaling import DOUBLE, NATURAL, magnitude, scale
-from arm.simulator.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
-from arm.simulator.window import KernelWindow
+from arm.simulator.memory import Array
+from arm.simulator.operation import Operation, State, limits
+from arm.simulator.registers import FeatureMap
+from arm.simulator.scaling import NATURAL, TRUNCATE, scale
+from arm.simulator.u55.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
+from arm.simulator.window import KernelWindow, Weights
 
-TABLES_BYTES = 2048  # At the end of the shared RAM.
 _BANK_BYTES, _OUTPUT_BANKS = 1024, 2
 _MAX, _AVERAGE, _REDUCE_SUM = range(3)
 _MUL, _ADD, _SUB, _MIN, _MAXIMUM, _LEAKY_RELU, _ABS, _CLZ, _SHR, _SHL = range(10)
@@ -22,42 +20,43 @@ _FIRST_TABLE, _FORCE_INT8 = 16, 3
 _INT8, _INT16, _INT32 = np.dtype("i1"), np.dtype("<i2"), np.dtype("<i4")
 
 
-class Operation:
-    """One NPU_OP_* command, with the registers as they are when it starts."""
-
-    def __init__(self, config: Config, registers: Registers, memory: Memory) -> None:
-        self.config, self.registers, self.memory = config, registers, memory
-        self.ifm, self.ofm = FeatureMap("IFM", registers, memory), FeatureMap("OFM", registers, memory)
-        self.shape = registers.output_shape
+class U55Operation(Operation):
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        registers, config = self.registers, self.config
+        self.ifm, self.ofm = FeatureMap("IFM", registers, self.memory), FeatureMap("OFM", registers, self.memory)
+        if 64 in (self.ifm.bits, self.ofm.bits):
+            raise SimulationError("a feature map has 64-bit elements")
         self.ofm.check_fits(self.shape)
         self.rounding = registers.bits("OFM_PRECISION", 14, 2)
+        if self.rounding > NATURAL:
+            raise SimulationError(f"there is no rounding mode {self.rounding}")
         self.global_scale = registers.bits("OFM_PRECISION", 8)
         self.uses_table = registers.bits("ACTIVATION", 0, 5) >= _FIRST_TABLE
         banks = (config.shram_bytes - TABLES_BYTES * self.uses_table) // _BANK_BYTES
         if not _OUTPUT_BANKS < registers["IFM_IB_END"] <= registers["AB_START"] <= banks:
             raise SimulationError("the input buffer and the accumulators do not fit in the shared RAM")
 
-    def convolve(self, depthwise: bool) -> None:
+    def run(self, name: str, mode: int) -> None:
+        if name == "NPU_OP_POOL":
+            self._pool(mode)
+        elif name == "NPU_OP_ELEMENTWISE":
+            self._elementwise(mode)
+        else:
+            self._convolve(depthwise=name == "NPU_OP_DEPTHWISE")
+        if self.config.shram_bytes <= 16 << 10 and not self.uses_table:
+            self.memory.shram.unwritten[-TABLES_BYTES:] = 0xFF  # The smallest NPUs use that room for buffers too.
+
+    def _convolve(self, depthwise: bool) -> None:
         if self.ifm.bits == 32:
             raise SimulationError("a convolution cannot take a 32-bit IFM")
         window = KernelWindow(self.registers)
         inputs = self.shape[2] if depthwise else self.registers["IFM_DEPTH_M1"] + 1
         values = window.read(self.ifm, inputs)
         weights = self._weights(window, 0 if depthwise else inputs)
-        # Floats are much the fastest, and exact while no partial sum outgrows their mantissa.
-        bound = magnitude(values) * int(np.abs(weights).sum((1, 2, 3)).max())
-        exact = np.float32 if bound < 1 << 24 else np.float64
-        patches = window.patches(window.pad(values.astype(exact)))
-        if depthwise:
-            sums = np.einsum("hwyxc,yxc->hwc", patches, weights[..., 0].transpose(1, 2, 0).astype(exact, order="C"))
-        else:
-            matrix = weights.astype(exact).reshape(len(weights), -1).T
-            rows = max(1, (1 << 20) // patches[0].size)  # Keeps the copy of the patches small.
-            products = [patches[y : y + rows].reshape(-1, len(matrix)) @ matrix for y in range(0, len(patches), rows)]
-            sums = np.concatenate(products).reshape(self.shape)
-        self._finish(self._scale_sums(sums.astype(np.int64)))
+        self._finish(self._scale_sums(window.convolve(values, weights, depthwise)))
 
-    def pool(self, mode: int) -> None:
+    def _pool(self, mode: int) -> None:
         window = KernelWindow(self.registers)
         if mode > _REDUCE_SUM or (self.ifm.bits == 32 and mode != _REDUCE_SUM):
             raise SimulationError(f"there is no pooling mode {mode} for a {self.ifm.bits}-bit IFM")
@@ -72,16 +71,13 @@ class Operation:
             if multiplier != 1 << shift:
                 raise SimulationError("the effect of a scale on a max pool is not known")
             return self._finish(window.reduce(np.maximum, window.pad(values, -(1 << 30))))
-        sums = window.reduce(np.add, window.pad(values.astype(np.int64)))
         if not window.padded:
-            return self._finish(self._scale_sums(sums))
-        # The hardware divides by the number of elements that are not padding, and does not scale.
-        counts = window.reduce(np.add, window.pad(np.ones((*values.shape[:2], 1), np.int64)))
-        if self.rounding not in (DOUBLE, NATURAL) or max(window.size) > 8 or not counts.all():
+            return self._finish(self._scale_sums(window.reduce(np.add, values.astype(np.int64))))
+        if self.rounding == TRUNCATE:
             raise SimulationError("the result of this padded average is not known")
-        self._finish(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
+        self._finish(window.average(values))  # With padding, the hardware divides and does not scale.
 
-    def elementwise(self, mode: int) -> None:
+    def _elementwise(self, mode: int) -> None:
         if mode > _SHL or (mode in (_CLZ, _SHR, _SHL) and self.ifm.bits != 32) or self.registers["IFM_UPSCALE"]:
             raise SimulationError(f"there is no elementwise mode {mode} for this {self.ifm.bits}-bit IFM")
         a = self.ifm.read(self.shape).astype(np.int64, copy=False)
@@ -124,6 +120,8 @@ class Operation:
         if mode == 3 or self.ifm.bits == 32:
             raise SimulationError(f"there is no operand scaling mode {mode} for a {self.ifm.bits}-bit IFM")
         headroom, rounding = 20 if self.ifm.bits == 8 else 15, self.registers.bits("IFM_PRECISION", 14, 2)
+        if rounding > NATURAL:
+            raise SimulationError(f"there is no rounding mode {rounding}")
         scaled = scale(a if mode == 1 else b, multiplier, shift, rounding, 31 - headroom)
         return (scaled, b << headroom - 1) if mode == 1 else (a << headroom - 1, scaled)
 
@@ -139,30 +137,23 @@ class Operation:
         bits = {0: 32, 1: 40}.get(self.registers["ACC_FORMAT"])
         if bits is None:
             raise SimulationError("only integer accumulators are simulated")
-        if int(sums.min()) < -(1 << bits - 1) or int(sums.max()) >= 1 << bits - 1:
-            raise SimulationError(f"a sum overflows the {bits}-bit accumulator")
+        self.check_accumulators(sums, bits)
         if self.global_scale:
             return scale(sums, *self.registers.scale("OFM_SCALE"), self.rounding)
         bias, multiplier, shift = scales = np.empty((3, self.shape[2]), np.int64)
-        for channels, count, stream in self._streams("SCALE"):
-            if len(stream) < count * SCALE_RECORD.itemsize:
-                raise SimulationError(f"{len(stream)} bytes cannot hold the scales of {count} channels")
-            scales[:, channels] = read_scales(stream[: count * SCALE_RECORD.itemsize])
+        for core, prefix in enumerate(self._streams("SCALE")):
+            of_core = scales[:, core :: self._cores]
+            of_core[...] = read_scales(self.scale_records(prefix, of_core.shape[1], SCALE_RECORD))
         return scale(sums + bias, multiplier, shift, self.rounding)
 
-    def _weights(self, window: KernelWindow, inputs: int) -> Array:
-        registers, (dilation_y, dilation_x) = self.registers, window.dilation
-        part = 4 if registers.bits("KERNEL_STRIDE", 5) else 8
-        part_size = part // dilation_y, part // dilation_x
-        part_first = bool(inputs and registers.bits("KERNEL_STRIDE", 2))
-        order = WeightOrder(window.taps, inputs, part_size, part_first, self.ifm.bits, self.config.micro_block_depth)
-        block_depth = -(-(registers["OFM_BLK_DEPTH_M1"] + 1) // self._cores)
-        streams = self._streams("WEIGHT")
-        cores = [(where, read_weights(data.tobytes(), order, count, block_depth)) for where, count, data in streams]
-        weights = np.empty((self.shape[2], *cores[0][1].shape[1:]), np.int16)
-        for channels, of_core in cores:
-            weights[channels] = of_core
-        return weights
+    def _weights(self, window: KernelWindow, inputs: int) -> Weights:
+        micro_block_depth = 4 if self.config.macs == 32 else 8
+        block_depth = -(-(self.registers["OFM_BLK_DEPTH_M1"] + 1) // self._cores)
+        part_first = bool(inputs) and window.part_first
+        order = WeightOrder(
+            self.shape[2], window.taps, inputs, window.part, part_first, self.ifm.bits, block_depth, micro_block_depth
+        )
+        return self.weights(read_weights, self._streams("WEIGHT"), order)
 
     @property
     def _cores(self) -> int:
@@ -171,16 +162,9 @@ class Operation:
             raise SimulationError("PARALLEL_MODE asks for a second core, and the NPU has one")
         return cores
 
-    def _streams(self, name: str) -> Iterator[tuple[slice, int, Array]]:
-        """The cores take the output channels in turn. For each core: its channels, how many, and its stream."""
-        registers, cores, depth = self.registers, self._cores, self.shape[2]
-        region = self.memory.region(registers[f"{name}_REGION"])
-        for core, prefix in enumerate((name, f"{name}1")[: min(cores, depth)]):
-            base, length = registers[f"{prefix}_BASE"], registers[f"{prefix}_LENGTH"]
-            if base % 16 or not length:
-                raise SimulationError(f"the {prefix} stream is empty or not aligned to 16 bytes")
-            stream = self.memory.read(f"{prefix} stream", region, Strided(base, (length,)))
-            yield slice(core, None, cores), len(range(core, depth, cores)), stream
+    def _streams(self, name: str) -> list[str]:
+        """The cores take the output channels in turn, and each has a stream."""
+        return [name, f"{name}1"][: min(self._cores, self.shape[2])]
 
     def _finish(self, values: Array) -> None:
         """Adds the zero point, clips, looks up the table if there is one, and writes the OFM."""
@@ -192,26 +176,14 @@ class Operation:
             dtype = _INT8
         elif clip_range or (self.uses_table and dtype.itemsize > 1 and dtype != _INT16):
             raise SimulationError(f"clip range {clip_range} is not simulated for this {self.ofm.bits}-bit OFM")
-        low, high = _limits(dtype)
+        low, high = limits(dtype)
         if dtype.itemsize < 4:  # A plain 32-bit output has neither a zero point nor an activation's limits.
             values = values + self.ofm.zero_point
-            limits = registers.number("ACTIVATION_MIN", dtype), registers.number("ACTIVATION_MAX", dtype)
-            if not low <= limits[0] <= limits[1] <= high:
-                raise SimulationError(f"the activation's limits {limits} are not a range of the OFM's type")
-            low, high = limits
+            low, high = self.activation_limits(dtype)
         values = values.clip(low, high)
         self.ofm.write(self._look_up(values, dtype, function - _FIRST_TABLE) if self.uses_table else values)
 
     def _look_up(self, values: Array, dtype: np.dtype[Any], slot: int) -> Array:
-        shram, address = self.memory.shram, self.config.shram_bytes - TABLES_BYTES + 256 * slot
         if dtype.itemsize == 1:
-            entries = Strided(address, (256,), (self.ofm.dtype.itemsize,), self.ofm.dtype)
-            return np.asarray(self.memory.read("table", shram, entries).take(values - _limits(dtype)[0]))
-        base, slope = self.memory.read("table", shram, Strided(address, (2, 512), (2, 4), _INT16))
-        index = (values >> 7) + 256
-        return np.asarray(base.take(index) + (slope.take(index) * (values & 127) + 64 >> 7)).clip(*_limits(dtype))
-
-
-@functools.cache
-def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+            return np.asarray(self.table(256 * slot, 256, self.ofm.dtype).take(values - limits(dtype)[0]))
+        return np.asarray(self.interpolate(256 * slot, values) + 64 >> 7).clip(*limits(dtype))
