@@ -23,7 +23,7 @@ PROGRAMS = ("py_binary", "py_program_test")
 RULES = (*PROGRAMS, "py_library", "py_test")
 MACROS = "//tools:macros.bzl"
 # Python files that are input to a program, or that belong to another workspace.
-NOT_SOURCES = re.compile(r"(^|/)testdata/|^tests/(models|consumer)/|^tools/pytest_main\.py$")
+NOT_SOURCES = re.compile(r"(^|/)testdata/|^tests/(models|consumer|faults)/|^tools/pytest_main\.py$")
 GENERATED = re.compile(r"\..*|__pycache__|bazel-.*|build|dist|.*\.egg-info")
 
 
