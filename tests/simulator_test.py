@@ -22,6 +22,11 @@ from tools.simulator_sweep import MODELS, compare
         ("cases/stock_transformer_layer", "ethos-u55-128", {"direct_drive": True}),
         ("cases/lstm_cell_carried_state", "ethos-u65-256", {}),
         ("cases/detector_box_decode", "ethos-u55-256", {}),
+        ("zoo/ds_cnn", "ethos-u85-128", {"direct_drive": True}),
+        ("zoo/ds_cnn", "ethos-u85-2048", {"memory_mode": "Dedicated_Sram"}),
+        ("zoo/resnet8", "ethos-u85-512", {"precision": "a16w8"}),
+        ("zoo/resnet8", "ethos-u85-1024", {"precision": "a8w4", "memory_mode": "Shared_Sram"}),
+        ("cases/stock_transformer_layer", "ethos-u85-256", {}),
     ],
 )
 def test_shipped_commands_equal_the_graph(model, target, options):

@@ -99,8 +99,7 @@ def test_the_report_says_where_each_layer_runs_and_what_was_checked():
     ]
     assert "1 on the NPU and 1 on the Cortex-M delegate in 2 delegates" in str(result)
     assert [check["ran"] for check in result.report["delegate_checks"]] == ["graph", "command stream"]
-    (unsimulated,) = mlp(target="ethos-u85-256").report["delegate_checks"]
-    assert unsimulated["ran"] == "graph" and "U85" in unsimulated["reason"]
+    assert mlp(target="ethos-u85-256").report["delegate_checks"] == [{"ran": "command stream", "reason": None}]
     assert mlp(verify=False).report["delegate_checks"] == [{"ran": None, "reason": "the check is off"}]
 
 

@@ -23,7 +23,7 @@ from arm.testing import runtime_programs as testing
 from arm.testing.programs import executor
 from arm.testing.runtime_programs import TESTDATA, calls_for, chain, edges, expected, written
 
-U55, M55, M4 = "ethos-u55-128", "cortex-m55", "cortex-m4"
+U55, U85, M55, M4 = "ethos-u55-128", "ethos-u85-256", "cortex-m55", "cortex-m4"
 NO_NPU = "ethos_u/simulated/settable_npu.cc"
 ZOO = Path(__file__).parents[2] / "tests/models/zoo"
 
@@ -49,7 +49,7 @@ def test_cpu_operators_on_each_kind_of_core(core):
 
 
 @pytest.mark.parametrize("direct_drive", [False, True])
-@pytest.mark.parametrize("npu", [U55, "ethos-u65-256"])
+@pytest.mark.parametrize("npu", [U55, "ethos-u65-256", U85])
 def test_npu_and_cortex_m_delegates_in_one_program(npu, direct_drive):
     assert_runs(chain(npu, M55, npu, direct_drive=direct_drive), npu)
 
@@ -64,7 +64,7 @@ def test_layers_add_up_to_the_inference(core):
     assert sum(count for _, count in layers) == pytest.approx(board.instructions, abs=60 * len(layers))
 
 
-@pytest.mark.parametrize("name", ["ds_cnn_u55", "mobilenet_v1_025_u55", "two_inputs_u65_direct"])
+@pytest.mark.parametrize("name", ["ds_cnn_u55", "ds_cnn_u85", "mobilenet_v1_025_u55", "two_inputs_u65_direct"])
 def test_runs_upstreams_files(name):
     file = (TESTDATA / f"upstream_{name}.pte").read_bytes()
     program = read_pte(file)
@@ -190,7 +190,7 @@ def compiled(model, target, io="int8"):
 
 
 @pytest.mark.skipif(not reference.available(), reason="needs the TOSA reference model")
-@pytest.mark.parametrize("target", [U55, "ethos-u65-256"])
+@pytest.mark.parametrize("target", [U55, "ethos-u65-256", U85])
 @pytest.mark.parametrize("model", ["ds_cnn", "mobilenet_v1_025"])
 def test_a_model_on_the_npu_gives_the_bytes_of_the_reference_model(model, target):
     result = compiled(model, target)
@@ -201,8 +201,6 @@ def test_a_model_on_the_npu_gives_the_bytes_of_the_reference_model(model, target
 
 
 def test_the_engine_says_why_it_cannot_run_a_program():
-    program = chain("ethos-u85-256")
-    assert "Ethos-U85" in qemu.refusal(Job(written(program), program))
     wide = Value((17 << 20,), torch.int8)
     large = Program.of(Graph([wide], [], [wide]))
     assert "do not fit" in qemu.refusal(Job(written(large), large, TARGETS[M4]))

@@ -116,47 +116,13 @@ def test_a_dma_is_split_only_where_its_scales_differ(target):
     assert transfers_in(linked[1]) > transfers_in(second)
 
 
-def u85_trace(payload):
-    """Each operation with its registers, in which an address of constants is replaced by the bytes there."""
-    weights, r, trace = unpack(payload).weights, {}, []
-    memory = {region: bytearray(1 << 20) for region in (1, 2, 3, 4, 0x103)} | {0: weights}
-    addresses = {0x4000, 0x4080, 0x4020, 0x4022, 0x4090, 0x4092, 0x4094, 0x4030, 0x4031, 0x4032, 0x4037}
-    for code, value in commands_of(payload):
-        if code > 255:
-            r[code] = value
-            continue
-        seen = {key: value for key, value in r.items() if key not in addresses}
-        if code == 16 and r[0x130] == 0:  # A linear DMA counts by what it leaves in memory.
-            memory[r[0x131]][r[0x4031] : r[0x4031] + r[0x4032]] = weights[r[0x4030] : r[0x4030] + r[0x4032]]
-            continue
-        if code == 16:
-            rows = r[0x4038] + 1 if r[0x130] & 0x800 else r[0x132]
-            starts = [r[0x4030] + row * r.get(0x4033, 0) for row in range(rows)]
-            seen["rows"] = starts if r[0x130] & 7 else [weights[at : at + r[0x4032]] for at in starts]
-            seen["target"] = r[0x4031], r[0x4032], r.get(0x4037)
-        if code in (2, 3):
-            for base in {0x4020, 0x4022, 0x4090, 0x4092, 0x4094} & set(r):
-                seen[base] = memory[r[0x129 if base == 0x4022 else 0x128]][r[base] : r[base] + r[base + 1]]
-        for short, base in [(0x100, 0x4000), (0x180, 0x4080)][: {2: 1, 3: 1, 5: 1, 6: 2}.get(code, 0)]:
-            if r[short + 5] >> 14 == 0 and r[short + 15]:
-                seen[base] = r[base]
-            elif r[short + 5] >> 14 == 0:  # Each element of an int8 NHWC constant, by the output's shape.
-                broadcast = r[0x108 if short == 0x100 else 0x180]
-                shape = [1 if broadcast >> axis & 1 else r[key] + 1 for axis, key in enumerate((0x112, 0x111, 0x113))]
-                seen[base] = np.ndarray(shape, np.int8, weights, r[base], (r[base + 5], r[base + 4], 1)).tobytes()
-        trace.append((code, value, seen, bytes(memory[0x103][:2048])))
-    return trace
-
-
 @pytest.mark.parametrize("options", [{}, {"memory_mode": "Shared_Sram"}, {"direct_drive": True}])
 @pytest.mark.parametrize("methods", [heads, rows, tokens])
-def test_u85_operations_find_the_same_constants(methods, options):
+def test_linked_u85_streams_give_the_same_bytes(methods, options):
     payloads = payloads_of(methods, U85, **options)
     linked = share_weights(payloads)
     assert_nested(linked, payloads)
-    for new, old in zip(linked, payloads):
-        assert u85_trace(new) == u85_trace(old)
-        assert u85_trace(pack(replace(unpack(new), weights=unpack(new).weights[16:] + bytes(16)))) != u85_trace(old)
+    assert list(map(simulated, linked)) == list(map(simulated, payloads))
 
 
 @pytest.mark.parametrize("code", [0x4100, 0x0200])

@@ -21,12 +21,11 @@ def compiled_untuned(graph, options):
 
 
 def assert_exact(graph, sample):
-    """Only a U55 can be simulated, so it also runs the forms that are meant for a U85."""
     wanted = run_tosa(graph, sample)
     for options in (U55, U85):
         form = tune(graph, options.target)
         assert_same(run_tosa(form, sample), wanted)
-        outputs = run_payload(compiled_untuned(form, U55).payload, [x.numpy().tobytes() for x in sample])
+        outputs = run_payload(compiled_untuned(form, options).payload, [x.numpy().tobytes() for x in sample])
         assert outputs == [x.numpy().tobytes() for x in wanted]
 
 
