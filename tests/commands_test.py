@@ -532,7 +532,7 @@ def test_a_run_fails_unless_it_ran_and_matched(aot, arm_run):
     Path("cut.pte").write_bytes(aot("-m net.py -qd -t ethos-u85-256 -o u85.pte").pte[:300])
     torch.save(DATA[:1] * 50, "glare.pt")
     for flags, status, message in (
-        ("u85.pte --engine builtin", 2, "graph"),
+        ("u85.pte --engine builtin", 2, "a file does not keep"),
         ("u85.pte --io int8", 2, "--io is for compiling"),
         ("u85.pte --model_input data.pt", 2, "data.pt: it has several samples"),
         ("cut.pte", 2, "cut.pte: "),

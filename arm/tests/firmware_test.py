@@ -13,7 +13,7 @@ from arm.base.target import TARGETS
 from arm.engines import firmware, qemu, reference, simulator
 from arm.engines.job import Job
 from arm.engines.link import Runner
-from arm.formats.bundle import Case, write_bundle
+from arm.formats.bundle import Case, read_bundle, write_bundle
 from arm.formats.header import write_header
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
@@ -64,7 +64,7 @@ def test_layers_add_up_to_the_inference(core):
     assert sum(count for _, count in layers) == pytest.approx(board.instructions, abs=60 * len(layers))
 
 
-@pytest.mark.parametrize("name", ["ds_cnn_u55", "ds_cnn_u85", "mobilenet_v1_025_u55", "two_inputs_u65_direct"])
+@pytest.mark.parametrize("name", ["ds_cnn_u55", "mobilenet_v1_025_u55", "two_inputs_u65_direct"])
 def test_runs_upstreams_files(name):
     file = (TESTDATA / f"upstream_{name}.pte").read_bytes()
     program = read_pte(file)
@@ -72,6 +72,13 @@ def test_runs_upstreams_files(name):
     wanted = [executor(program, simulator.delegate_runner()).run(inputs) for inputs in calls]
     board = qemu.Board(Job(file, program))
     torch.testing.assert_close([board.run(inputs, "forward") for inputs in calls], wanted, rtol=0, atol=0)
+
+
+def test_upstreams_u85_bundle_passes_its_self_test(tmp_path):
+    file, elf = (TESTDATA / "upstream_ds_cnn_u85.bpte").read_bytes(), tmp_path / "test.elf"
+    firmware.build(file, M55, elf)
+    npu = needs(read_bundle(file).pte).npu_config
+    assert "Self-test: 1 passed" in Runner(firmware.qemu_command(M55, elf), npu).console()
 
 
 def test_a_bundle_is_a_self_test_in_exactly_the_arena_of_the_header(tmp_path):

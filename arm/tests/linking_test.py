@@ -84,7 +84,9 @@ def assert_nested(linked, payloads):
 
 def simulated(payload):
     random = np.random.default_rng(0)
-    return run_payload(payload, [random.bytes(port.nbytes) for port in unpack(payload).inputs])
+    ports = unpack(payload).inputs  # Those of 32 bytes or fewer are tokens.
+    inputs = [random.integers(512 if port.nbytes <= 32 else 1 << 32, size=port.nbytes // 4) for port in ports]
+    return run_payload(payload, [each.astype("<u4").tobytes() for each in inputs])
 
 
 def commands_of(payload):

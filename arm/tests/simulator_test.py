@@ -1,40 +1,27 @@
 import os
 import random
 import re
-import struct
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 from ethosu import mlw_codec
 
 from arm.base.errors import InputError
-from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.formats.ethos_u_payload import pack, unpack
 from arm.ir.interpreter import run_tosa
-from arm.simulator.commands import read_driver_payload
 from arm.simulator.errors import SimulationError
 from arm.simulator.run import run_driver_payload, run_payload
 from arm.simulator.scaling import DOUBLE, NATURAL, TRUNCATE, scale
 from arm.simulator.weight_stream import decode_weights
 from arm.testing.ethos_u_graphs import FAMILIES, RandomSketch
-from arm.testing.sketch import Sketch, compile_graph
+from arm.testing.sketch import Sketch
+from arm.testing.streams import as_bytes, commands_of, compiled, with_command
 
 NPUS = [name for name, target in TARGETS.items() if target.backend == "ethos-u"]
 SEEDS = int(os.environ.get("SIMULATOR_SEEDS", len(NPUS)))
-
-
-def as_bytes(tensors):
-    return [tensor.numpy().tobytes() for tensor in tensors]
-
-
-def compiled(sketch, npu="ethos-u55-128", **options):
-    return compile_graph(sketch.graph(), Options(TARGETS[npu], **options)).payload
-
-
-def commands_of(payload):
-    return read_driver_payload(unpack(payload).commands).commands
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -94,26 +81,20 @@ def test_bad_weight_streams_are_errors():
             decode_weights(data, len(weights))
 
 
-@pytest.fixture(scope="module")
-def small():
+@cache
+def small_on(npu):
     """A payload with weights, a table that DMA brings in, and both layouts; its inputs; its outputs."""
     sketch = Sketch()
     x = sketch.conv(sketch.input((1, 6, 5, 8)), 16)
     x = sketch.op("table", x, table=sketch.constant((256,)).data)
     sketch.op("avg_pool2d", x, kernel=(2, 2), stride=(1, 1), pad=(0,) * 4)
-    payload, inputs = compiled(sketch), as_bytes(sketch.sample)
+    payload, inputs = compiled(sketch, npu), as_bytes(sketch.sample)
     return payload, inputs, run_payload(payload, inputs)
 
 
-def with_command(payload, name, change):
-    """With `change(words)` in place of the first command of that name."""
-    program = unpack(payload)
-    words = list(read_driver_payload(program.commands).words)
-    at = next(offset for offset, found, _ in commands_of(payload) if found == name) // 4
-    size = 2 if words[at] & 0x4000 else 1
-    words[at : at + size] = change(words[at : at + size])
-    header = program.commands[:28] + struct.pack("<HH", 2, len(words))
-    return pack(replace(program, commands=header + struct.pack(f"<{len(words)}I", *words)))
+@pytest.fixture
+def small():
+    return small_on("ethos-u55-128")
 
 
 @pytest.mark.parametrize(
@@ -181,8 +162,9 @@ def test_a_changed_weight_is_noticed(small):
     assert list(unnoticed(small, "weights", range(start, start + len(stream), 3))) == []
 
 
-def test_random_damage_never_raises_anything_else(small):
-    payload, inputs, _ = small
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
+def test_random_damage_never_raises_anything_else(npu):
+    payload, inputs, _ = small_on(npu)
     generator, refused = random.Random(0), 0
     for _ in range(1500):
         damaged = bytearray(payload)

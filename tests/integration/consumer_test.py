@@ -83,7 +83,7 @@ def listens(host, port):
 
 
 def test_from_a_model_to_firmware_on_qemu(local):
-    assert "2 tests pass" in local.bazel("test", "//...", "--test_output=errors")
+    assert "3 tests pass" in local.bazel("test", "//...", "--test_output=errors")
     report = json.loads((local.folder / "bazel-bin/trend.json").read_text())
     assert "layers/net.py:13" in {layer["source"] for layer in report["layers"]}
 
