@@ -65,7 +65,7 @@ class KernelWindow:
         exact = np.float32 if magnitude(values) * weights.gain < 1 << 24 else np.float64
         patches = self._patches(self.pad(values.astype(exact)))
         if depthwise:
-            kernel = weights.values[..., 0].transpose(1, 2, 0).astype(exact, order="C")
+            kernel: Array = weights.values[..., 0].transpose(1, 2, 0).astype(exact, order="C")
             return np.asarray(np.einsum("hwyxc,yxc->hwc", patches, kernel), np.int64)
         matrix = weights.values.astype(exact).reshape(len(weights.values), -1).T
         rows = max(1, (1 << 20) // patches[0].size)  # Keeps the copy of the patches small.
