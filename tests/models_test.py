@@ -106,8 +106,8 @@ def test_a_camera_frame_needs_no_float_work_on_the_cpu():
 def test_oversized_activations_fit_the_limit(target):
     free = case("oversized_activations", target).report
     fitted = build("cases/oversized_activations", target, samples=2, io="int8", sram_limit=640 << 10).report
-    assert fitted["ram_bytes"] <= 640 << 10 < free["ram_bytes"] and fitted["sqnr_db"] > 30
-    assert fitted["cycles"] < 2 * free["cycles"]
+    assert fitted["ram_bytes"] + fitted["weights_in_ram_bytes"] <= 640 << 10 < free["ram_bytes"]
+    assert fitted["sqnr_db"] > 30 and fitted["cycles"] < 2 * free["cycles"]
 
 
 def test_a_limit_that_cannot_be_met_names_the_tensors():

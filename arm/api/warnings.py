@@ -8,7 +8,7 @@ from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature
 from arm.report.schema import Report
-from arm.report.summary import size_text
+from arm.report.summary import size_text, total_ram_bytes
 
 
 def about_flags(options: Options) -> Iterator[str]:
@@ -40,11 +40,15 @@ def about_images(images: ImageFormat) -> Iterator[str]:
 
 def about_program(report: Report, options: Options) -> Iterator[str]:
     if options.target.system and report["delegates"] and options.sram_limit is None:
-        config = load_config(options)
-        if config.sram_bytes and report["ram_bytes"] > config.sram_bytes:
+        config, needed, weights = load_config(options), total_ram_bytes(report), report["weights_in_ram_bytes"]
+        if config.sram_bytes and needed > config.sram_bytes:
+            share = f", with {size_text(weights)} of weights and commands" * bool(weights)
+            fixes = ["--sram_limit"] * (weights < config.sram_bytes)  # Tiles do not shrink the weights.
+            fits_without = report["ram_bytes"] <= config.sram_bytes
+            fixes.append("a --memory_mode such as Shared_Sram" if fits_without else "a --memory_mode with DRAM")
             yield (
-                f"The program needs {size_text(report['ram_bytes'])} of RAM, but the memory mode {config.memory_mode} "
-                f"suggests {size_text(config.sram_bytes)} of SRAM. Give --sram_limit, or a --memory_mode with DRAM."
+                f"The program needs {size_text(needed)} of RAM{share}, but the memory mode {config.memory_mode} "
+                f"suggests {size_text(config.sram_bytes)} of SRAM. Give {', or '.join(fixes)}."
             )
     if report["stock_runtime_ops"] and report["delegates"] and options.target.core:
         can_fall_back = not options.target.is_cpu and options.cpu_fallback == "portable"

@@ -19,6 +19,7 @@ _KEYS = {
     "min_top1_accuracy": ("top1_accuracy", "it needs a classifier and test_data with labels"),
     "min_top1_agreement": ("top1_agreement", "it needs a classifier and test_data"),
 }
+_WEIGHTS = "weights_in_ram_bytes"
 _LISTED = 5
 
 
@@ -27,12 +28,15 @@ def check(report: Report, limit: str, bound: float) -> tuple[bool, str]:
     if report[key] is None:
         return False, f"FAIL {limit}: {key} was not measured, as {why_missing}."
     value = len(report[key]) if key == "cpu_ops" else report[key]
+    name = key
+    if key == "ram_bytes" and report[_WEIGHTS]:
+        name, value = f"{key} + {_WEIGHTS}", value + report[_WEIGHTS]
     excess = value - bound if limit.startswith("max") else bound - value
     if excess <= 0:
-        return True, f"ok   {key} is {_number(value)} ({limit} = {_number(bound)})"
+        return True, f"ok   {name} is {_number(value)} ({limit} = {_number(bound)})"
     share = f" ({excess / bound:.1%})" if bound and limit.startswith("max") else ""
     side = "over" if limit.startswith("max") else "under"
-    lines = [f"FAIL {key} is {_number(value)}: {_number(excess)}{share} {side} {limit} = {_number(bound)}"]
+    lines = [f"FAIL {name} is {_number(value)}: {_number(excess)}{share} {side} {limit} = {_number(bound)}"]
     costs = sorted(_costs(report, key), key=lambda row: -row[0])[:_LISTED]
     return False, "\n".join(lines + [f"       {text}" for _, text in costs])
 
@@ -44,6 +48,8 @@ def _costs(report: Report, key: str) -> Iterator[tuple[float, str]]:
     elif key == "cycles":
         yield from ((row[key], f"{row[key]:,} cycles in {_place(row)}") for row in report["layers"] if row[key])
     elif key == "ram_bytes":
+        if weights := report[_WEIGHTS]:
+            yield weights, f"{weights:,} bytes of weights and commands, which the memory mode puts in SRAM"
         for row in report["memory"]["peak_tensors"] if report["memory"] else ():
             yield row["bytes"], f"{row['bytes']:,} bytes at the peak: {row['dtype']}{row['shape']} from {_place(row)}"
     elif key == "flash_bytes":

@@ -15,6 +15,7 @@ REPORT = {
     "cycles": 1200,
     "flash_bytes": 5000,
     "ram_bytes": 640,
+    "weights_in_ram_bytes": 0,
     "sqnr_db": 20.5,
     "top1_accuracy": None,
     "top1_agreement": 0.75,
@@ -51,6 +52,14 @@ def test_a_figure_may_equal_its_limit(check):
 def test_a_failure_says_by_how_much_and_where(check, flag, verdict, costliest):
     status, lines = check(flag)
     assert status == 1 and verdict in lines[0] and costliest in lines[1]
+
+
+def test_weights_in_sram_count_as_ram(check, monkeypatch):
+    monkeypatch.setitem(REPORT, "weights_in_ram_bytes", 5000)
+    assert check("--max_ram_bytes=5640")[0] == 0
+    status, (verdict, weights, tensor) = check("--max_ram_bytes=5639")
+    assert status == 1 and "ram_bytes + weights_in_ram_bytes is 5,640: 1 (0.0%) over" in verdict
+    assert "5,000 bytes of weights and commands" in weights and "512 bytes at the peak" in tensor
 
 
 def test_what_was_not_measured_fails(check):

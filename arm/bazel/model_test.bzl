@@ -40,7 +40,7 @@ def arm_model_test(
       min_top1_accuracy: From 0 to 1, on labelled `test_data`.
       min_top1_agreement: From 0 to 1, with the float model.
       max_cycles: Vela's estimate.
-      max_ram_bytes: All the RAM that the program needs.
+      max_ram_bytes: All the RAM that the program needs, with the weights that the memory mode puts in SRAM.
       max_flash_bytes: The size of the .pte.
       max_cpu_ops: How many operators may stay on the CPU.
       size: As for any test.

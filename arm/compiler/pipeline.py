@@ -30,6 +30,7 @@ from arm.ir.passes import PassRunner, Progress, Refused, silent
 from arm.ir.program import NOT_DELEGATED, Placement, Program
 
 _MAX_FLOAT_STEPS = 3
+_MAX_FITTINGS = 3
 _TOO_FRAGILE = "it loses too much accuracy even in int16, so it is left in float (--precision a16w8 delegates it)"
 
 
@@ -93,7 +94,7 @@ class _Pipeline:
                         continue
                     attempt, in_integers, float_steps = in_integers, None, _MAX_FLOAT_STEPS
                 on_cpu, self.runner.dumps[:] = attempt.on_cpu, attempt.dumps
-                return attempt, self.delegated(attempt)
+                return attempt, self.fitted(attempt)
             except Refused as refused:
                 if not (fresh := _not_yet_on_cpu(refused.reasons, on_cpu)):
                     raise CheckError(f"The model cannot be compiled for {options.target.name}: {refused}.") from None
@@ -116,17 +117,28 @@ class _Pipeline:
             program = run("lookups_on_cpu", program.mapped, partial(lookups_on_cpu, backend=backends[0]))
         return _Attempt(program, place(program.union(), backends), on_cpu, quantized, list(self.runner.dumps))
 
-    def delegated(self, attempt: _Attempt, room: int | None = None) -> Program:
-        self.runner.progress("compiling for the target")
-        run, limit = self.runner.run, self.options.sram_limit
-        program = run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
-        program = run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=self.options.target))
-        if limit is None or (needed := needs(write_pte(program, self.options))).ram_bytes <= limit:
+    def fitted(self, attempt: _Attempt) -> Program:
+        """Delegated, and within the limit on RAM."""
+        program, limit = self.delegated(attempt, None), self.options.sram_limit
+        if limit is None or (needed := needs(write_pte(program, self.options))).total_ram_bytes <= limit:
             return program
-        if room is not None:
-            raise CheckError(over_limit(program, needed.ram_bytes, limit))
-        self.runner.dumps[:] = attempt.dumps
-        return self.delegated(attempt, room_for_scratch(needed, limit))
+        room, misses = room_for_scratch(needed, limit), [(program, needed)]
+        for _ in range(_MAX_FITTINGS):
+            self.runner.dumps[:] = attempt.dumps
+            program = self.delegated(attempt, room)
+            if (needed := needs(write_pte(program, self.options))).total_ram_bytes <= limit:
+                return program
+            misses.append((program, needed))
+            if not needed.weights_in_ram_bytes or needed.scratch_bytes > room:
+                break
+            # Each delegate left room for the commands that it gained, but not for those that the others did.
+            room = max(0, room - (needed.total_ram_bytes - limit))
+        raise CheckError(over_limit(*min(misses, key=lambda miss: miss[1].total_ram_bytes), limit))
+
+    def delegated(self, attempt: _Attempt, room: int | None) -> Program:
+        self.runner.progress("compiling for the target")
+        program = self.runner.run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
+        return self.runner.run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=self.options.target))
 
 
 def _not_yet_on_cpu(reasons: Mapping[Origin, str], on_cpu: Mapping[int, str]) -> dict[int, str]:

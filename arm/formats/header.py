@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from arm.formats.container import ALIGNMENT
+from arm.formats.memory_mode import MemoryMode
 from arm.formats.needs import c_definitions, needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.tensors import DTYPE_CODES
@@ -22,7 +23,7 @@ _TEMPLATE = """\
 #include <stdint.h>
 
 {runtime}
-
+{driver}
 /* For the stock ExecuTorch runtime: its planned buffer, and the delegates' scratch. The arena above holds both. */
 #define {prefix}_PLANNED_SIZE {needs.planned_bytes}
 #define {prefix}_SCRATCH_SIZE {needs.scratch_bytes}
@@ -55,17 +56,26 @@ def write_header(pte: bytes, name: str) -> str:
     facts: list[tuple[str, object]] = []
     for start, method in methods.items():
         facts += (*_facts(f"{start}INPUT", method.inputs), *_facts(f"{start}OUTPUT", method.outputs))
+    needed = needs(pte)
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
     return _TEMPLATE.format(
         prefix=prefix,
         array=f"{prefix.lower()}_pte",
         runtime=c_definitions(pte, prefix).strip(),
-        needs=needs(pte),
+        driver=_driver_settings(needed.memory_mode, prefix) if needed.memory_mode else "",
+        needs=needed,
         tensors="\n".join(f"#define {prefix}_{key} {text}" for key, text in facts),
         size=len(pte),
         alignment=ALIGNMENT,
         data="\n".join("".join(map(numbers.__getitem__, line)) for line in lines),
     )
+
+
+def _driver_settings(mode: MemoryMode, prefix: str) -> str:
+    """Under the header's own prefix, since another model in the firmware may need other values."""
+    comment = f"/* The port for the commands and each region. Build Arm's core driver with these, less {prefix}_. */"
+    defines = (f"#define {prefix}_{name} {value}\n" for name, value in mode.driver_settings().items())
+    return f"\n{comment}\n{''.join(defines)}"
 
 
 def _facts(side: str, values: Sequence[Value]) -> Iterator[tuple[str, object]]:

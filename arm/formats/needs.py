@@ -12,6 +12,7 @@ from arm.formats import cortex_m_payload, ethos_u_payload
 from arm.formats.container import payload_of, reporting_damage, unpack
 from arm.formats.flatbuffer import Table
 from arm.formats.layout import aligned
+from arm.formats.memory_mode import MemoryMode, memory_mode_of
 
 ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
 ARENA_ALIGNMENT = 32
@@ -41,6 +42,10 @@ class Needs:
     missing_backends: list[str] = field(default_factory=list)
     core: str | None = None  # The one that its Cortex-M delegates were compiled for.
     npu_config: int = 0  # The CONFIG register of the Ethos-U that it was compiled for, if any.
+    memory_mode: MemoryMode | None = None  # Of that Ethos-U.
+    # The NPU reads weights and commands where they lie in the file, and a runtime takes the file in one piece. So this
+    # is the whole file, or 0.
+    weights_in_ram_bytes: int = 0
 
     @property
     def data_bytes(self) -> int:
@@ -49,6 +54,10 @@ class Needs:
     @property
     def ram_bytes(self) -> int:
         return self.arena_bytes + self.fast_scratch_bytes
+
+    @property
+    def total_ram_bytes(self) -> int:
+        return self.ram_bytes + self.weights_in_ram_bytes
 
     @property
     def arena_bytes(self) -> int:
@@ -63,6 +72,8 @@ def needs(pte: bytes) -> Needs:
             _add_method(found, program, plan)
     for names in (found.symbols, found.missing_operators, found.missing_backends):
         names[:] = sorted(set(names))
+    if found.memory_mode is MemoryMode.SRAM_ONLY:
+        found.weights_in_ram_bytes = len(pte)
     return found
 
 
@@ -90,6 +101,7 @@ def c_definitions(pte: bytes, prefix: str) -> str:
         f"#define {prefix}_ARENA_SIZE ({size}) /* {found.arena_bytes} on a 32-bit core */",
         f"#define {prefix}_ARENA_ALIGNMENT {ARENA_ALIGNMENT}",
         f"#define {prefix}_FAST_SCRATCH_SIZE {found.fast_scratch_bytes}",
+        f"#define {prefix}_WEIGHTS_IN_RAM_SIZE {found.weights_in_ram_bytes} /* Unless 0, put the program in SRAM. */",
         f"#define {prefix}_KERNELS {{{''.join(f'&{symbol}, ' for symbol in found.symbols)}0}}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *(f"extern const struct arm_aot_kernel {symbol};" for symbol in found.symbols),
@@ -135,7 +147,9 @@ def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Instruction:
         blocks = ethos_u_payload.unpack(payload)
         found.symbols.append("arm_aot_ethos_u")
         found.scratch_bytes = max(found.scratch_bytes, _ethos_u_scratch(blocks))
-        found.fast_scratch_bytes = max(found.fast_scratch_bytes, _ethos_u_fast_scratch(delegate["compile_specs"]))
+        specs = {spec["key"]: spec["value"] for spec in delegate["compile_specs"]}
+        found.fast_scratch_bytes = max(found.fast_scratch_bytes, _ethos_u_fast_scratch(specs))
+        found.memory_mode = memory_mode_of(specs)
         (found.npu_config,) = struct.unpack_from("<I", blocks.commands, 8 if blocks.commands[:4] == b"COP1" else 40)
     else:
         found.missing_backends.append(delegate["id"])
@@ -172,8 +186,7 @@ def _ethos_u_scratch(program: ethos_u_payload.Payload) -> int:
     return sum(aligned(size, ARENA_ALIGNMENT) for size in regions.values())
 
 
-def _ethos_u_fast_scratch(compile_specs: list[Table]) -> int:
-    specs = {spec["key"]: spec["value"] for spec in compile_specs}
+def _ethos_u_fast_scratch(specs: dict[str, bytes]) -> int:
     if "fast_scratch_bytes" in specs:
         return aligned(int.from_bytes(specs["fast_scratch_bytes"], "little"), ARENA_ALIGNMENT)
     mode = re.search(rb"Dedicated_Sram.?(\d*)", specs.get("compile_flags", b""))  # Upstream's files say no more.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from arm.base.target import TARGETS
 from arm.ir.program import NOT_DELEGATED
 from arm.report.schema import Advice, LayerFacts, Named, Report
-from arm.report.summary import counted, size_text
+from arm.report.summary import counted, size_text, total_ram_bytes
 
 _BEST_INT8_DB = 48.0
 _UNEXPLAINED_DB = 12.0
@@ -107,7 +107,13 @@ def _cycles(report: Report) -> Iterator[Change]:
 
 
 def _memory(report: Report) -> Iterator[Change]:
-    ram, memory = max(report["ram_bytes"], 1), report["memory"]
+    ram, memory = max(total_ram_bytes(report), 1), report["memory"]
+    if weights := report["weights_in_ram_bytes"]:
+        detail = (
+            f"The memory mode puts {size_text(weights)} of weights and commands in SRAM. With a --memory_mode such as "
+            "Shared_Sram they stay in flash or DRAM, and the NPU takes more cycles to fetch them."
+        )
+        yield Change(weights / ram / 2, "Keep the weights out of SRAM", detail)
     floats = [4 * math.prod(t["shape"]) for t in (*report["inputs"], *report["outputs"]) if t["dtype"] == "float32"]
     if floats and report["precision"] != "float":
         io, part = ("int16", "half") if report["precision"] == "a16w8" else ("int8", "a quarter")

@@ -29,6 +29,7 @@ def program_facts(program: Program, pte: bytes) -> Report:
         "planned_bytes": memory.planned_bytes,
         "scratch_bytes": memory.scratch_bytes,
         "fast_scratch_bytes": memory.fast_scratch_bytes,
+        "weights_in_ram_bytes": memory.weights_in_ram_bytes,
         "flash_bytes": len(pte),
         "stock_runtime_ops": memory.missing_operators,
         "warnings": [],

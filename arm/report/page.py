@@ -7,7 +7,7 @@ from pathlib import Path
 
 from arm.report.advice import falls
 from arm.report.schema import Report
-from arm.report.summary import counted, size_text, summary_rows, tensor_text
+from arm.report.summary import counted, size_text, summary_rows, tensor_text, total_ram_bytes
 
 _SHOWN_COLUMNS = 80
 
@@ -34,6 +34,7 @@ def _page(report: Report) -> str:
     layers = report["layers"] or []
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         r=report,
+        ram=total_ram_bytes(report),
         rows=dict(summary_rows(report)),
         layers=layers,
         stretches=[(place, len(list(run))) for place, run in groupby(layer["runs_on"] for layer in layers)],

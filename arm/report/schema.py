@@ -99,6 +99,7 @@ class Report(MethodFacts):
     planned_bytes: int
     scratch_bytes: int
     fast_scratch_bytes: int
+    weights_in_ram_bytes: int
     flash_bytes: int
     warnings: list[str]
     layers: list[LayerFacts] | None

@@ -35,11 +35,15 @@ def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, s
         ("Delegates", _checks(report)),
         ("Cycles", f"{' and '.join(cycles)} on the NPU, by Vela's estimate" if cycles else None),
         ("Instructions", f"{report['instructions']:,} in one inference" if report["instructions"] else None),
-        ("RAM", size_text(report["ram_bytes"])),
-        ("Flash", size_text(report["flash_bytes"])),
+        ("RAM", _ram(report)),
+        ("Flash", size_text(report["flash_bytes"]) + ", to be copied to SRAM" * bool(report["weights_in_ram_bytes"])),
         ("Firmware", report["firmware"]),
     ]
     return [(label, text) for label, text in rows if text]
+
+
+def total_ram_bytes(report: Report) -> int:
+    return report["ram_bytes"] + report["weights_in_ram_bytes"]
 
 
 def size_text(size: int) -> str:
@@ -59,6 +63,11 @@ def tensor_text(tensor: TensorFacts) -> str:
     if tensor["scale"] is not None:
         text += f", scale {tensor['scale']:.9g}, zero point {tensor['zero_point']}"
     return text
+
+
+def _ram(report: Report) -> str:
+    total, weights = size_text(total_ram_bytes(report)), report["weights_in_ram_bytes"]
+    return f"{total}, with {size_text(weights)} of weights and commands in SRAM" if weights else total
 
 
 def _operators(report: Report) -> str:

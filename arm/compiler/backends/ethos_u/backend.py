@@ -22,6 +22,7 @@ from arm.compiler.passes.legalize import legalize
 from arm.compiler.passes.splits import split_convolutions
 from arm.compiler.passes.sums import lower_sums
 from arm.formats.ethos_u_payload import Payload, Port, pack
+from arm.formats.memory_mode import MemoryMode, with_memory_mode
 from arm.formats.needs import ETHOS_U
 from arm.formats.tosa_file import serialize_with_nodes
 from arm.ir.graph import Graph, Origin
@@ -46,23 +47,29 @@ class EthosUBackend(Backend):
         return self._untiled(graph, PassRunner(), None)
 
     def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
-        return self._untiled(runner.run("tile", self._tiled, graph, room), runner, room)
+        tiled = runner.run("tile", with_free_savings, graph, self.target, self.estimate)
+        if room is not None:
+            # The room is what this form's payload leaves. In SRAM, a form with more commands leaves less.
+            first = self.estimate(tiled)
+            if first.ram_bytes > room:
+                tiled = runner.run("tile", self._fitted, graph, room, tiled, first)
+            room += _bytes_in_sram(first.payload, self.options)
+        return self._untiled(tiled, runner, room)
 
     def link(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
         return share_weights(payloads)
 
-    def _tiled(self, graph: Graph, room: int | None) -> Graph:
-        """The fastest form that fits in `room`, or else the smallest."""
-        free = with_free_savings(graph, self.target, self.estimate)
-        if room is None or (least := self.estimate(free).ram_bytes) <= room:
-            return free
-        best, tilings = free, ever_smaller(graph, self.target)
+    def _fitted(self, graph: Graph, room: int, free: Graph, first: Delegate) -> Graph:
+        """The fastest form that fits in `room`, or else the smallest. `free`, compiled as `first`, does not fit."""
+        stored, tilings = _bytes_in_sram(first.payload, self.options), ever_smaller(graph, self.target)
+        best, least, whole = free, first.ram_bytes + stored, room + stored
         attempts: list[tuple[Graph, int | None]] = [(t.graph, None) for t in tilings if t.peak <= 1.25 * room]
         # Vela's own cascading comes second: it needs flags, so the dumped graph alone no longer gives the same bytes.
-        for each, limit in (*attempts, (graph, room), *((t.graph, room) for t in tilings[-1:])):
-            if (needed := self._untiled(each, PassRunner(), limit).ram_bytes) < least:
+        for each, limit in (*attempts, (graph, whole), *((t.graph, whole) for t in tilings[-1:])):
+            made = self._untiled(each, PassRunner(), limit)
+            if (needed := made.ram_bytes + _bytes_in_sram(made.payload, self.options)) < least:
                 best, least = each, needed
-            if least <= room:
+            if least <= whole:
                 break
         return best
 
@@ -73,13 +80,9 @@ class EthosUBackend(Backend):
 
 
 def compile_as_it_is(graph: Graph, options: Options, room: int | None = None) -> Delegate:
-    """The fastest schedule whose scratch buffers fit in `room`, or else the smallest."""
-    (tosa, nodes), results = serialize_with_nodes(graph, options.debug_mode == "tosa"), []
-    for more_flags in _schedules(options, room):
-        results.append((vela.compile_tosa(tosa, options, more_flags), more_flags))
-        if room is None or _ram(results[-1][0]) <= room:
-            break
-    result, more_flags = min(results, key=lambda pair: (_ram(pair[0]), pair[0].cycles))
+    """The fastest schedule that fits in `room`, or else the smallest. A payload that lies in SRAM counts too."""
+    tosa, nodes = serialize_with_nodes(graph, options.debug_mode == "tosa")
+    more_flags, result = _schedule(tosa, options, room)
     payload = _with_every_argument(result.payload, graph, options)
     flags = [*vela.flags(options), *more_flags, f"--config={'/'.join(_short_path(options.vela_config))}"]
     specs = {
@@ -90,6 +93,7 @@ def compile_as_it_is(graph: Graph, options: Options, room: int | None = None) ->
     }
     if result.fast_scratch_bytes:  # The payload has no place for it.
         specs["fast_scratch_bytes"] = struct.pack("<I", result.fast_scratch_bytes)
+    specs = with_memory_mode(specs, load_config(options).placement)
     origins = {index: node.origin for index, node in enumerate(nodes) if node}
     layers = [
         LayerCost(origins.get(operation.operator, Origin()), operation.kind, operation.cycles, operation.ram_bytes)
@@ -106,15 +110,30 @@ def _short_path(config: str) -> tuple[str, ...]:
     return Path(config).parts[-2 if config == Options.vela_config else -1 :]
 
 
-def _ram(result: vela.Schedule) -> int:
-    return result.payload.scratch_bytes + result.fast_scratch_bytes
+def _bytes_in_sram(payload: bytes, options: Options) -> int:
+    return len(payload) if load_config(options).placement is MemoryMode.SRAM_ONLY else 0
 
 
-def _schedules(options: Options, room: int | None) -> list[list[str]]:
+def _schedule(tosa: bytes, options: Options, room: int | None) -> tuple[tuple[str, ...], vela.Schedule]:
+    """With the flags that gave it."""
+    results: dict[tuple[str, ...], vela.Schedule] = {(): vela.compile_tosa(tosa, options)}
     if room is None:
-        return [[]]
-    cache = max(0, min(room, load_config(options).cache_bytes or room))
-    return [[], [f"--arena-cache-size={cache}"], ["--optimise=Size"]]
+        return (), results[()]
+
+    def stored(result: vela.Schedule) -> int:
+        return _bytes_in_sram(pack(result.payload), options)
+
+    def ram(result: vela.Schedule) -> int:
+        return result.payload.scratch_bytes + result.fast_scratch_bytes + stored(result)
+
+    last, most = results[()], load_config(options).cache_bytes or room
+    for is_last_resort in (False, False, True):  # Cascading adds commands, so the second try leaves room for those.
+        if ram(last) <= room:
+            break
+        cache = max(0, min(room - stored(last), most))
+        flags = ("--optimise=Size" if is_last_resort else f"--arena-cache-size={cache}",)
+        last = results[flags] = results.get(flags) or vela.compile_tosa(tosa, options, flags)
+    return min(results.items(), key=lambda pair: (ram(pair[1]), pair[1].cycles))
 
 
 def _with_every_argument(payload: Payload, graph: Graph, options: Options) -> Payload:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from arm.base.errors import InputError
 from arm.base.options import Options
+from arm.formats.memory_mode import MemoryMode
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _MAX_FILE_BYTES = 1 << 20
@@ -22,7 +23,8 @@ class VelaConfig:
     memory_mode: str
     text: str  # Those two sections in the plainest form, since Vela has two parsers that differ on the rest.
     cache_bytes: int | None  # The memory mode's arena_cache_size.
-    sram_bytes: int | None  # What the mode suggests that the scratch buffer may take. None if that lies in DRAM.
+    sram_bytes: int | None  # What the mode suggests that the program may take. None if the arena lies in DRAM.
+    placement: MemoryMode  # Which of Vela's own modes it is like.
 
 
 def load_config(options: Options) -> VelaConfig:
@@ -46,7 +48,8 @@ def load_config(options: Options) -> VelaConfig:
     ):
         if wrong := [key for key in required if keys.get(key) not in choices]:
             raise InputError(f"{options.vela_config}: {name} must set {wrong[0]} to one of: {', '.join(choices)}.")
-    arena = system[f"{mode['arena_mem_area'].lower()}_port"]
+    # The file's ports are only names for its memories. The NPU's port follows from the kind of memory.
+    constants, arena = (system[f"{mode[area].lower()}_port"] for area in ("const_mem_area", "arena_mem_area"))
     if "Flash" in arena:
         raise InputError(
             f"The memory mode {mode_name} puts activations in {arena} on {system_name}, which cannot be written. "
@@ -61,7 +64,9 @@ def load_config(options: Options) -> VelaConfig:
         for section, keys in ((f"System_Config.{system_name}", system), (f"Memory_Mode.{mode_name}", mode))
     )
     sram_bytes = (cache_bytes or reference_sram) if arena == "Sram" else None
-    return VelaConfig(system_name, mode_name, text, cache_bytes, sram_bytes)
+    placement = MemoryMode.SRAM_ONLY if constants == "Sram" else MemoryMode.SHARED_SRAM
+    placement = placement if arena == "Sram" else MemoryMode.DEDICATED_SRAM
+    return VelaConfig(system_name, mode_name, text, cache_bytes, sram_bytes, placement)
 
 
 def _locate(name: str) -> Path:
