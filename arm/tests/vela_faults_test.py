@@ -11,6 +11,8 @@ from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.backends.ethos_u.backend import compile_as_it_is
 from arm.compiler.backends.ethos_u.vela_faults import FAULTS, avoid_vela_faults
+from arm.formats.ethos_u_payload import unpack
+from arm.ir.graph import INT48
 from arm.ir.interpreter import run_tosa
 from arm.ir.verifier import verify
 from arm.simulator.errors import SimulationError
@@ -107,8 +109,56 @@ def product_with_a_transposed_output(s):
     return keys, s.op("matmul", s.input((8, 3, 16)), columns, dtype=int32)
 
 
+def looked_up(s, x):
+    if x.dtype == int8:
+        return s.op("table", x, table=s.constant((256,)).data)
+    y = s.op("table", x, dtype=int32, table=s.constant((513,), int16, -16000, 16000).data)
+    return s.op("rescale", y, dtype=int16, multiplier=(1 << 30,), shift=(37,))
+
+
+def tables_with_products_between(first, second, products=1):
+    def build(s):
+        x = looked_up(s, s.input(IMAGE, first))
+        for dtype in [first] * (products - 1) + [second]:
+            product = s.op("mul", x, s.constant((1,) * 4, first, 50, 100), dtype=int32)
+            x = s.rescale(product, dtype, 7 + 8 * (first.itemsize - dtype.itemsize) * (dtype == int8))
+        looked_up(s, x)
+
+    return build
+
+
+def choice_between_rows_and_columns(s):
+    a = s.input((3, 7), int32)
+    rows, columns = s.op("reshape", a, shape=(3, 7, 1)), s.op("reshape", a, shape=(3, 1, 7))
+    s.op("select", s.op("greater", rows, columns, dtype=torch.bool), rows, s.input((3, 7, 7), int32), dtype=int32)
+
+
+def tied(op="conv2d", dtype=int8, multiplier=12, copies=3, **window):
+    """With `multiplier=None`, the sums themselves."""
+
+    def build(s):
+        wide, depthwise = int32 if dtype == int8 else INT48, op == "depthwise_conv2d"
+        weights, results = s.constant((3, 3, 4, 1) if depthwise else (4, 3, 3, 4), int8, -127, 127), []
+        attrs = window or {"pad": (1,) * 4, "stride": (1, 1), "dilation": (1, 1)}
+        for _ in range(copies):
+            y = s.op(op, s.input(IMAGE, dtype), weights, s.constant((4,), wide, -9999, 9999), dtype=wide, **attrs)
+            results.append(s.op("rescale", y, dtype=dtype, multiplier=(multiplier,), shift=(12,)) if multiplier else y)
+        return tuple(results)
+
+    return build
+
+
 # Each name starts with that of its fault.
 CASES = {
+    "equal_weights_with_another_bias int8": tied(),
+    "equal_weights_with_another_bias int16": tied(dtype=int16),
+    "equal_weights_with_another_bias no_rescale": tied(multiplier=None),
+    "equal_weights_with_another_bias depthwise": tied("depthwise_conv2d"),
+    "select_of_a_value_in_two_shapes": choice_between_rows_and_columns,
+    "tables_that_overfill_a_chain 16_16": tables_with_products_between(int16, int16),
+    "tables_that_overfill_a_chain 16_8": tables_with_products_between(int16, int8),
+    "tables_that_overfill_a_chain 8_16": tables_with_products_between(int8, int16),
+    "tables_that_overfill_a_chain far_apart": tables_with_products_between(int16, int16, 3),
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
     "int16_cast_into_a_convolution": int16_convolution,
@@ -146,16 +196,21 @@ CASES = {
 }
 
 
-def simulated(graph, sample):
-    return run_payload(compile_as_it_is(graph, U55).payload, [tensor.numpy().tobytes() for tensor in sample])
+def sketched(build):
+    outputs = build(sketch := Sketch())
+    return sketch.graph(*outputs) if isinstance(outputs, tuple) else sketch.graph(), sketch.sample
+
+
+def simulated(graph, sample, options=U55):
+    return run_payload(compile_as_it_is(graph, options).payload, [tensor.numpy().tobytes() for tensor in sample])
 
 
 def is_right(graph, sample, sweeps):
-    """No simulator runs a U85's stream, so there it is enough that Vela makes one."""
+    """On each NPU that has the graph's operators."""
+    npus = [U85] if any(node.op == "select" for node in graph.nodes) else [U55, U85]
     expected = [tensor.numpy().tobytes() for tensor in run_tosa(graph, sample)]
     try:
-        compile_as_it_is(avoid_vela_faults(graph, U85.target, sweeps), U85)
-        return simulated(avoid_vela_faults(graph, U55.target, sweeps), sample) == expected
+        return all(simulated(avoid_vela_faults(graph, npu.target, sweeps), sample, npu) == expected for npu in npus)
     except (SimulationError, Unsupported):
         return False
 
@@ -167,17 +222,15 @@ def test_each_fault_has_a_case_and_the_version_of_vela():
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_rewrite_is_needed_and_enough(name):
-    sketch = Sketch()
-    outputs = CASES[name](sketch)
-    graph = sketch.graph(*outputs) if isinstance(outputs, tuple) else sketch.graph()
+    graph, sample = sketched(CASES[name])
     before = str(graph)
     for options in (U55, U85):
         verify(safe := avoid_vela_faults(graph, options.target))
-        assert_same(run_tosa(safe, sketch.sample), run_tosa(graph, sketch.sample))
+        assert_same(run_tosa(safe, sample), run_tosa(graph, sample))
     verify(graph)
-    assert str(graph) == before and is_right(graph, sketch.sample, FAULTS)
+    assert str(graph) == before and is_right(graph, sample, FAULTS)
     others = [[fault for fault in sweep if fault.name != name.split()[0]] for sweep in FAULTS]
-    assert not is_right(graph, sketch.sample, others), "Vela now gets this right: the rewrite can go"
+    assert not is_right(graph, sample, others), "Vela now gets this right: the rewrite can go"
 
 
 @pytest.mark.parametrize("build", [scaled_maximum, transposes_that_cancel])
@@ -192,6 +245,29 @@ def test_a_plain_graph_gets_no_barrier():
     sketch.op("concat", clamped(sketch, x), sketch.input(x.shape), axis=3)
     graph = sketch.graph()
     assert str(avoid_vela_faults(graph, U55.target)) == str(graph)
+
+
+@pytest.mark.parametrize(
+    "build", [tables_with_products_between(int8, int8), tables_with_products_between(int16, int16, 4)]
+)
+def test_tables_that_fit_or_are_in_two_chains_stay_as_they_are(build):
+    graph, sample = sketched(build)
+    assert str(avoid_vela_faults(graph, U85.target)) == str(graph) and is_right(graph, sample, FAULTS)
+
+
+@pytest.mark.parametrize("stride", [(1, 1), (2, 2)])
+def test_tied_transposed_convolutions_stay_as_they_are(stride):
+    graph, sample = sketched(tied("transpose_conv2d", out_pad=(0,) * 4, stride=stride))
+    assert str(avoid_vela_faults(graph, U85.target)) == str(graph) and is_right(graph, sample, FAULTS)
+
+
+@pytest.mark.parametrize("options", [U55, U85])
+def test_tied_weights_are_not_stored_for_each_bias(options):
+    def flash(copies):
+        graph = avoid_vela_faults(sketched(tied(copies=copies))[0], options.target)
+        return len(unpack(compile_as_it_is(graph, options).payload).weights)
+
+    assert 0 < flash(10) - flash(2) <= 8 * 160  # Each has its scales and biases, for at most 16 channels.
 
 
 def test_a_product_with_a_long_shift_is_at_most_one_step_off():

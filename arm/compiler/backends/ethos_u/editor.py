@@ -1,7 +1,8 @@
 """The last rewrites before Vela, which fold nothing away."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -22,16 +23,24 @@ class Editor(Builder):
         super().__init__(target, simplify=False)
         self.outputs: set[Value] = set()
         self.shared: set[Value] = set()  # Those with several readers, of which the caller is one.
+        self.readers: dict[Value, list[str]] = {}  # Their operators, and "output" for the caller.
+        self.next_readers: list[str] = []  # Those of the node at hand.
+        self.seen: dict[Hashable, Any] = {}  # For an edit that depends on earlier nodes that it does not read.
 
     def edit(self, graph: Graph, edit: Callable[[Node], Node | Value]) -> Graph:
         """`edit` gets each node over the new values. It gives the node to append, or a result in any shape."""
         users, outputs = graph.users(), set(graph.outputs)
 
+        def readers(old: Value) -> list[str]:
+            return [user.op for user in users.get(old, ())] + ["output"] * (old in outputs)
+
         def note(old: Value, value: Value) -> None:
+            self.readers[value] = readers(old)
             self.outputs |= {value} if old in outputs else set()
-            self.shared |= {value} if len(users.get(old, ())) + (old in outputs) > 1 else set()
+            self.shared |= {value} if len(self.readers[value]) > 1 else set()
 
         def rewrite(_: Builder, node: Node, *inputs: Value) -> list[Value]:
+            self.next_readers = readers(node.outputs[0])
             made = edit(node.over(*inputs))
             self.append(self.node("reshape", made, shape=node.output.shape) if isinstance(made, Value) else made)
             for pair in zip(node.outputs, self.nodes[-1].outputs):

@@ -5,7 +5,7 @@ operator that changes nothing. Each fault has a case in arm/tests/vela_faults_te
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
@@ -14,15 +14,18 @@ import torch
 
 from arm.base.target import Target
 from arm.compiler.backends.ethos_u.editor import NARROW, RESHAPES, Editor, filled, source
+from arm.compiler.backends.ethos_u.vela_weight_cache import CACHED, own_cache_entry
 from arm.compiler.passes.legalizer import UNIT_SCALE
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Value
-from arm.ir.operators import CONVOLUTIONS, WINDOWS
+from arm.ir.operators import CONVOLUTIONS, ELEMENTWISE, WINDOWS
 
 _INT16_HEADROOM = 1 << 14  # The fixed scale of one operand when a U55 adds int16 tensors of unequal scales.
 _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_shift", "logical_left_shift")
 _VIEWS = (*RESHAPES, "transpose")
+_FUSED = (*RESHAPES, "rescale", "clamp")  # These may take no place in a chain.
+_MAX_CHAINED = 3  # Elementwise operations after the first of a U85's chain.
 
 
 class Fault(NamedTuple):
@@ -182,6 +185,41 @@ def _reshaped_extreme(b: Editor, node: Node) -> Value | None:
     return b.insert(node.over(rows, shape=(before, 1, after), axis=1))
 
 
+def _reshaped_choice(b: Editor, node: Node) -> Node:
+    """Vela keeps one tensor for all the reshapes of a value, and a select takes the shape of the last that it met."""
+
+    def has_other_shapes(x: Value) -> bool:
+        on_the_way = 0
+        while sum(op in RESHAPES for op in b.readers.get(x, ())) <= on_the_way:
+            if (view := producer(x, *RESHAPES)) is None:
+                return False
+            (x,), on_the_way = view.inputs, 1
+        return True
+
+    return node.over(*(_barrier(b, x) if has_other_shapes(x) else x for x in node.inputs))
+
+
+def _tables_of_a_chain(b: Editor, node: Node) -> Node | None:
+    """A U85 loads them all before the chain starts, and one of 16 bits fills the room. Two reads end a chain."""
+    (x,) = node.inputs
+
+    def nearest_tables(y: Value, room: int) -> Iterator[torch.Tensor]:
+        if y.node is None or y in b.shared or y.numel != x.numel or room < 0:
+            return
+        if y.node.op == "table":
+            yield y.node.attrs.table
+        elif y.node.op in ELEMENTWISE or y.node.op in _FUSED:
+            for operand in y.node.inputs:
+                yield from nearest_tables(operand, room - (y.node.op not in _FUSED))
+
+    def has_no_room(other: torch.Tensor) -> bool:
+        return torch.int16 in (x.dtype, other.dtype) and not torch.equal(other, node.attrs.table)
+
+    if b.target.family != "u85" or not any(map(has_no_room, nearest_tables(x, _MAX_CHAINED))):
+        return None
+    return node.over(b.emit("bitwise_or", x, x))
+
+
 # In two sweeps, since what the first adds may need the second.
 FAULTS = (
     (
@@ -190,6 +228,7 @@ FAULTS = (
         Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
+        Fault("equal_weights_with_another_bias", "5.2.0", [*CACHED, "rescale"], own_cache_entry),
     ),
     (
         Fault("slice_into_a_split_operator", "5.2.0", None, _lost_slice),
@@ -200,6 +239,8 @@ FAULTS = (
         Fault("rescale_after_a_nearest_resize", "5.2.0", ["rescale"], _rescaled_resize),
         Fault("scalar_first_in_five_axes", "5.2.0", _BROADCASTING, _scalar_first),
         Fault("extreme_after_a_reshape", "5.2.0", ["reduce_max", "reduce_min"], _reshaped_extreme),
+        Fault("select_of_a_value_in_two_shapes", "5.2.0", ["select"], _reshaped_choice),
+        Fault("tables_that_overfill_a_chain", "5.2.0", ["table"], _tables_of_a_chain),
     ),
 )
 
