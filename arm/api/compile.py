@@ -40,6 +40,7 @@ def compile(
     calibration_data: Any = None,
     test_data: Any = None,
     images: ImageFormat | None = None,
+    sample_rate: int | None = None,
     verify: bool = True,
     quantize: bool | None = None,
     delegate: bool = True,
@@ -63,10 +64,11 @@ def compile(
     """
     given = locals()
     options = resolve_options(target, **{option.name: given[option.name] for option in fields(Options)[1:]})
-    request = Request(options, calibration_data, test_data, images or ImageFormat(), verify)
+    request = Request(options, calibration_data, test_data, images or ImageFormat(), verify, sample_rate=sample_rate)
     with ExitStack() as stack:
         if isinstance(model, str | os.PathLike):
-            models = {"forward": stack.enter_context(load_model(os.fspath(model), example_inputs, request.images))}
+            loading = load_model(os.fspath(model), example_inputs, request.images, sample_rate)
+            models = {"forward": stack.enter_context(loading)}
         elif isinstance(model, Mapping) and not any(map(torch.is_tensor, model.values())):
             models = as_methods(model, example_inputs)
         else:
@@ -88,6 +90,7 @@ def torch_source(models: Mapping[str, Model], request: Request) -> TorchSource:
         raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
     if options.target.channels_last and options.quantize and not request.explicit_layout:
         models = {name: m.with_example(tuple(map(_channels_last, m.signature.examples))) for name, m in models.items()}
+    models = {name: replace(model, sample_rate=request.sample_rate) for name, model in models.items()}
     return TorchSource(models, request.try_strict)
 
 
@@ -120,6 +123,7 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
                 check_finite(tensor, f"{source.name}: the example input {name}")
             notes += concerns.about_calibration(samples[method], signature)
     for name, data in (*given.items(), *test.items()):
+        notes += data.notes
         if data.has_images and signatures[name].examples[0].is_floating_point():
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)

@@ -9,7 +9,7 @@ from arm.base.errors import InputError
 from arm.base.options import Options
 from arm.base.target import parse_target
 from arm.compiler.backends.ethos_u.vela_config import load_config
-from arm.frontend.files import ImageFormat
+from arm.frontend.files import ImageFormat, check_sample_rate
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,12 @@ class Request:
     verify: bool = True
     try_strict: bool = True  # Export strictly if the non-strict export fails.
     explicit_layout: bool = False  # On a Cortex-M, leave 4-D inputs in the example's layout.
+    sample_rate: int | None = None  # Of the sound that the model takes.
 
     def __post_init__(self) -> None:
         if not isinstance(self.verify, bool):
             raise InputError(f"verify={self.verify!r} is not True or False.")
+        check_sample_rate(self.sample_rate)
         if self.calibration_data is not None and not self.options.quantize:
             raise InputError("--calibration_data needs --quantize. Add that, or leave the data out.")
         if not self.verify and (self.test_data is not None or self.options.min_sqnr is not None):

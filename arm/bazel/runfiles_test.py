@@ -12,7 +12,7 @@ ARM = Path(__file__).parent.parent
 FULL, CORE = "aot_compiler", "aot_compiler_core"
 FILES = {name: (ARM / f"bazel/{name}.runfiles.txt").read_text().splitlines() for name in (FULL, CORE)}
 LIMIT_BYTES = {FULL: 880_000_000, CORE: 650_000_000}
-OPTIONAL = ["executorch", "torchao", "pandas", "model_converter"]
+OPTIONAL = ["executorch", "torchao", "pandas", "model_converter", "soxr", "_soundfile_data"]
 
 
 def test_size():

@@ -40,12 +40,13 @@ def add_compile_flags(parser: Parser) -> None:
 
     add = parser.add_argument_group("model and data").add_argument
     add("-m", "--model_name", metavar="MODEL", help="file.py, file.py:name, a .pt2, a pickled .pt, or a built-in name")
-    add("--model_input", metavar="INPUT", help="the example input: a variable's name, .pt, .npy, .npz, .bin, image")
-    add("--calibration_data", **data, help="files or folders of samples (default: the example input)")
+    add("--model_input", metavar="INPUT", help="the example input: a variable's name, or a data file")
+    add("--calibration_data", **data, help="arrays, CSV, images or sound, or folders of them (default: the example)")
     add("--test_data", **data, help="held-out samples for the check, with or without labels")
     add("--image_resize", choices=("crop", "stretch"), default="crop", help="how to fit an image (default: crop)")
     add("--image_mean", type=numbers, metavar="R,G,B", help="subtracted from pixel / 255 (default: 0)")
     add("--image_std", type=deviations, metavar="R,G,B", help="what that is then divided by (default: 1)")
+    add("--sample_rate", type=int, metavar="HZ", help="that the model was trained at; sound is resampled to it")
     add("-s", "--so_library", type=Path, metavar="FILE", help="a shared library of custom operators")
     add("--non_strict_export", action=on, help="do not try a strict export when the non-strict one fails")
 

@@ -15,6 +15,7 @@ from arm.frontend.files import (
     MAX_MODEL_BYTES,
     ImageFormat,
     check_file,
+    check_sample_rate,
     data_files,
     is_variable,
     model_stem,
@@ -55,6 +56,7 @@ def check_inputs(args: argparse.Namespace) -> None:
     if args.model_input and not is_variable(args.model_input):
         check_file(Path(args.model_input), MAX_DATA_BYTES)
         data_files([Path(args.model_input)])
+    check_sample_rate(args.sample_rate)
     if args.so_library:
         check_file(args.so_library, MAX_MODEL_BYTES)
 
@@ -88,7 +90,8 @@ def _request(args: argparse.Namespace) -> Request:
         calibration = calibration or ([DIGITS / "calibration.npz"] if args.quantize else None)
         test = test or (None if args.no_verify else [DIGITS / "test.npz"])
     verify, try_strict = not args.no_verify, not args.non_strict_export
-    return Request(options, calibration, test, image_format(args), verify, try_strict, args.cortex_m_explicit_layout)
+    images, explicit_layout = image_format(args), args.cortex_m_explicit_layout
+    return Request(options, calibration, test, images, verify, try_strict, explicit_layout, args.sample_rate)
 
 
 def _program_path(args: argparse.Namespace, request: Request) -> Path:

@@ -17,7 +17,7 @@ NAME = "arm-run"
 ENGINES = ("qemu", "simulator", "vulkan", "builtin", "reference")
 _FOR_A_FILE = {
     *("program", "method", "engine", "outputs", "firmware", "report", "target", "min_sqnr", "debug"),
-    *("model_input", "image_resize", "image_mean", "image_std", "so_library"),
+    *("model_input", "image_resize", "image_mean", "image_std", "sample_rate", "so_library"),
 }
 
 

@@ -27,9 +27,10 @@ from arm.engines.qemu import Board
 from arm.engines.table import ENGINES, choose
 from arm.formats.needs import ETHOS_U, needs
 from arm.frontend.arrays import first_line
-from arm.frontend.files import IMAGE_SUFFIXES, model_stem
+from arm.frontend.data import DataFiles
+from arm.frontend.files import kind_of, model_stem
 from arm.frontend.models import load_model
-from arm.frontend.samples import only_sample, read_file
+from arm.frontend.samples import only_sample
 from arm.frontend.signature import Sample
 from arm.ir.memory import decoded, encoded
 from arm.ir.program import Method
@@ -103,7 +104,7 @@ def _compiled(plan: Plan) -> Iterator[Result]:
     """The user's modules can be imported for as long as the context lasts."""
     _load_library(plan.args.so_library)
     show_progress("loading the model")
-    with load_model(plan.args.model_name, plan.args.model_input, plan.request.images) as model:
+    with load_model(plan.args.model_name, plan.args.model_input, plan.request.images, plan.args.sample_rate) as model:
         yield build(torch_source({"forward": model}, plan.request), plan.request, show_progress)
 
 
@@ -164,13 +165,16 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
     """An input that the program takes quantized may be given as those integers, or as floats."""
 
     def read(is_raw: bool) -> list[Tensor]:
-        samples = read_file(Path(args.model_input), signature_of(method, is_raw), image_format(args))
-        return list(map(encoded, only_sample(samples, args.model_input), method.inputs))
+        signature = replace(signature_of(method, is_raw), sample_rate=args.sample_rate)
+        files = DataFiles([Path(args.model_input)], signature, image_format(args))
+        sample = only_sample(iter(files), args.model_input)
+        report["warnings"] += files.notes
+        return list(map(encoded, sample, method.inputs))
 
     if not args.model_input:
         report["warnings"] += ["There is no --model_input, so every input is filled with ones."] * bool(method.inputs)
         return list(map(encoded, signature_of(method, is_raw=False).examples, method.inputs))
-    if not args.model_input.lower().endswith(IMAGE_SUFFIXES):
+    if kind_of(Path(args.model_input)) in ("tensors", "raw"):
         with suppress(InputError):
             return read(is_raw=True)
     return read(is_raw=False)

@@ -22,6 +22,7 @@ _SPREADS = (1 / 4, 1 / 8, 1 / 8, 1 / 16)  # Standard deviations of noise, as par
 
 def export(model: Model, notes: list[str], try_strict: bool = True, needs_result: bool = True) -> ExportedProgram:
     """The model with fixed shapes. Warnings about it go in `notes`."""
+    notes += model.notes
     if isinstance(model.source, ExportedProgram):
         check_operator_count(model.name, len(model.source.graph.nodes))
         if any(map(_is_training, model.source.graph.nodes)):

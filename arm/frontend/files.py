@@ -4,14 +4,23 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, filterfalse
+from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
 from arm.base.errors import InputError
 
-TENSOR_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".bin")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
-DATA_SUFFIXES = TENSOR_SUFFIXES + IMAGE_SUFFIXES
+_SUFFIXES = {
+    "tensors": (".pt", ".pth", ".npy", ".npz"),
+    "raw": (".bin",),
+    "table": (".csv", ".tsv"),
+    "sound": (".wav", ".flac"),
+}
+# Pillow only recognises these, or hands them to another program to run.
+_NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
@@ -51,6 +60,11 @@ def check_file(path: Path, limit: int) -> None:
             raise InputError(f"{path}: this is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
+def check_sample_rate(rate: object) -> None:
+    if rate is not None and not (isinstance(rate, Integral) and 100 <= int(rate) <= 1_000_000):
+        raise InputError(f"The sample rate {rate!r} is not a whole number of Hz from 100 to 1,000,000, such as 16000.")
+
+
 def check_operator_count(name: str, operators: int) -> None:
     if operators > MAX_OPERATORS:
         fix = "Export unrolls loops: compile one step, and call it in a loop."
@@ -80,23 +94,41 @@ def is_variable(model_input: str) -> bool:
     return model_input.isidentifier()
 
 
-def data_files(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and the data files in the folders named, with numbers in names ordered by value."""
-    kinds = ", ".join(DATA_SUFFIXES)
-    files = []
+@cache
+def image_formats() -> dict[str, str]:
+    """Pillow's name for the format of each suffix that it reads."""
+    from PIL import Image
+
+    known = Image.registered_extensions() | {".mpo": "JPEG"}
+    return {suffix: name for suffix, name in known.items() if name in Image.OPEN and name not in _NOT_DECODED}
+
+
+def kind_of(path: Path) -> str | None:
+    """ "tensors", "raw", "table", "sound", "image", or None if it is not a data file."""
+    suffix = path.suffix.lower()
+    kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+    return kind or ("image" if suffix in image_formats() else None)
+
+
+def data_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """The files named and those in the folders named, with numbers ordered by value; and the folders' other files."""
+    kinds = f"{', '.join(chain(*_SUFFIXES.values()))} or an image"
+    files, others = list[Path](), list[Path]()
     for path in paths:
         if path.is_dir():
             found = sorted(_walk(path), key=_natural_order)
-            if not found:
-                raise InputError(f"{path}: the folder has no data files. Put samples in it, as {kinds}.")
-            files += found
+            if not any(map(kind_of, found)):
+                such = "".join(f", only such as {file.name}" for file in found[:1])
+                raise InputError(f"{path}: the folder has no data files{such}. Put samples in it, as {kinds}.")
+            files += filter(kind_of, found)
+            others += filterfalse(kind_of, found)
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path, which is taken from {Path.cwd()}.")
-        elif path.suffix.lower() not in DATA_SUFFIXES:
-            raise InputError(f"{path}: not a kind of data file that can be read. Save it as one of {kinds}.")
+        elif not kind_of(path):
+            raise InputError(f"{path}: not a kind of data file that can be read. Save it as {kinds}.")
         else:
             files.append(path)
-    return files
+    return files, others
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -108,7 +140,7 @@ def _walk(root: Path) -> Iterator[Path]:
         seen.add(os.path.realpath(folder))
         visible = (name for name in sorted(folders) if not name.startswith((".", "__MACOSX")))
         folders[:] = [name for name in visible if os.path.realpath(Path(folder, name)) not in seen]
-        yield from (Path(folder, n) for n in names if not n.startswith(".") and n.lower().endswith(DATA_SUFFIXES))
+        yield from (Path(folder, n) for n in names if not n.startswith(".") and n.lower() not in _SYSTEM_FILES)
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], Path]:

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from arm.base.errors import InputError
 from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
 from arm.frontend.files import MAX_INPUT_BYTES
-from arm.frontend.signature import Inputs, Signature
+from arm.frontend.signature import Inputs, Signature, squeezed
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # The args and kwargs of a call.
 _LIBRARIES = (*torch.__path__, str(Path(__file__).parent), contextlib.__file__, "<")
@@ -28,6 +28,8 @@ class Model:
     source: torch.nn.Module | torch.export.ExportedProgram
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    sample_rate: int | None = None  # As the user gave it.
+    notes: tuple[str, ...] = ()  # What was assumed in reading the example.
 
     @classmethod
     def of(cls, name: str, source: torch.nn.Module | torch.export.ExportedProgram, inputs: Any) -> "Model":
@@ -59,7 +61,15 @@ class Model:
             for path, leaf in pytree.tree_leaves_with_path(value)
             if isinstance(leaf, torch.Tensor)
         ]
-        return Signature(tuple(name for name, _ in found), tuple(tensor for _, tensor in found))
+        rate = self.sample_rate or _stated_rate(self.source)
+        return Signature(tuple(n for n, _ in found), tuple(t for _, t in found), rate, lambda: self._class_count)
+
+    @cached_property
+    def _class_count(self) -> int | None:
+        with self.evaluating():
+            first = self(self.signature.examples)[:1]
+        is_scores = first and first[0].is_floating_point() and first[0].dim() and len(squeezed(first[0].shape)) <= 1
+        return first[0].numel() if is_scores else None
 
     def module_paths(self) -> list[str]:
         paths = [name for name, _ in self.module.named_modules(remove_duplicate=False)]
@@ -67,7 +77,8 @@ class Model:
         return paths + [name for node in nodes for name, _ in node.meta.get("nn_module_stack", {}).values()]
 
     def with_example(self, inputs: Inputs) -> "Model":
-        return Model(self.name, self.source, *self.arguments(tuple(map(_as_example, inputs))))
+        args, kwargs = self.arguments(tuple(map(_as_example, inputs)))
+        return dataclasses.replace(self, args=args, kwargs=kwargs)
 
     def arguments(self, inputs: Inputs) -> Arguments:
         """The example's arguments, with copies of `inputs` in the place of its tensors."""
@@ -136,6 +147,16 @@ def blame(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     return f"  {own[-1].filename}:{own[-1].lineno}: {own[-1].line}\n{cause}" if own else cause
+
+
+def _stated_rate(source: object) -> int | None:
+    """The attribute sample_rate of the model, or else of its layers if they agree. torchaudio's have one."""
+    layers = list(source.modules()) if isinstance(source, torch.nn.Module) else []
+    for some in (layers[:1], layers):
+        stated = (vars(layer).get(name) for layer in some for name in ("sample_rate", "sampling_rate", "orig_freq"))
+        if len(rates := {int(rate) for rate in stated if isinstance(rate, int | float) and rate >= 1}) == 1:
+            return rates.pop()
+    return None
 
 
 def _as_example(value: Any) -> Any:

@@ -14,6 +14,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import update_wrapper
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -26,27 +27,28 @@ from torch.utils._pytree import tree_leaves
 from arm.base.errors import InputError
 from arm.examples.models import MODELS
 from arm.frontend.arrays import first_line, read_tensors, whole
+from arm.frontend.data import DataFiles
 from arm.frontend.export import is_dynamic
 from arm.frontend.files import (
-    IMAGE_SUFFIXES,
     MAX_MODEL_BYTES,
     ImageFormat,
     check_file,
     check_operator_count,
     data_files,
     is_variable,
+    kind_of,
     split_model_name,
 )
 from arm.frontend.model import Model, blame
 from arm.frontend.origins import noting_where_layers_are_made
-from arm.frontend.samples import only_sample, read_file
-from arm.frontend.signature import Signature, arrays_in, check_finite
+from arm.frontend.samples import only_sample
+from arm.frontend.signature import Signature, arrays_in, check_finite, squeezed
 
 _SAVE_IT_WHOLE = "Write a .py file that builds the model and loads its weights, or save it with torch.export.save."
 
 
 @contextmanager
-def load_model(name: str, model_input: Any, images: ImageFormat) -> Iterator[Model]:
+def load_model(name: str, model_input: Any, images: ImageFormat, sample_rate: int | None = None) -> Iterator[Model]:
     """The model's neighbours can be imported for as long as the context lasts.
 
     `model_input` is a variable's name, a file, the inputs themselves, or None.
@@ -68,8 +70,8 @@ def load_model(name: str, model_input: Any, images: ImageFormat) -> Iterator[Mod
             inputs, model_input = model_input, None
         elif isinstance(model_input, str) and is_variable(model_input):
             inputs, model_input = _variable(name, variables, model_input), None
-        model = as_model(name, source, inputs, required=not model_input)
-        yield _with_input_file(model, data_files([Path(model_input)])[0], images) if model_input else model
+        model = replace(as_model(name, source, inputs, required=not model_input), sample_rate=sample_rate)
+        yield _with_input_file(model, data_files([Path(model_input)])[0][0], images) if model_input else model
 
 
 def as_methods(sources: Mapping[str, Any], inputs: Any) -> dict[str, Model]:
@@ -129,11 +131,12 @@ def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Mode
 
 
 def _with_input_file(model: Model, path: Path, images: ImageFormat) -> Model:
-    if path.suffix.lower() not in (".bin", *IMAGE_SUFFIXES):
+    if kind_of(path) == "tensors":
         return _with_inputs(model, read_tensors(path), str(path))
     if not model.signature.examples:
         raise InputError(f"{path}: it does not record a shape, and {model.name} has no example. Give a .npy or .pt.")
-    return model.with_example(only_sample(read_file(path, model.signature, images), str(path)))
+    files = DataFiles([path], model.signature, images)
+    return replace(model.with_example(only_sample(iter(files), str(path))), notes=tuple(files.notes))
 
 
 def _with_inputs(model: Model, data: Any, where: str) -> Model:
@@ -173,7 +176,8 @@ def _unnamed(data: Any) -> Any:
 
 def _reshaped(example: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
     """Most files cannot record a layout, so the example's holds unless `given` has one of its own."""
-    if given.is_contiguous() and example.shape in (given.shape, (1, *given.shape)):
+    lacks_axes = given.dim() < example.dim() and squeezed(given.shape) == squeezed(example.shape)
+    if given.is_contiguous() and (example.shape == given.shape or lacks_axes):
         return example
     return given.to(example.dtype)
 

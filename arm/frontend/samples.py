@@ -6,12 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from arm.base.errors import InputError
-from arm.frontend.arrays import read_image, read_raw, read_tensors
-from arm.frontend.files import IMAGE_SUFFIXES, ImageFormat, data_files
+from arm.frontend.data import DataFiles
+from arm.frontend.files import ImageFormat
 from arm.frontend.signature import Inputs, Sample, Signature
 
 _KEPT_BYTES = 16 << 20  # Data up to this size stays in memory; more is read again for each pass.
@@ -25,6 +24,7 @@ class Samples:
         self._count = size = 0
         self._kept: list[Sample] = []
         self.has_images = images
+        self.notes: list[str] = []  # What was assumed or passed over in reading them.
         self.was_cut = False  # There are more samples than `limit`.
         self.ranges: list[tuple[float, float]] = []  # Of each input.
         self.vary = False  # Some sample differs from the first.
@@ -62,17 +62,11 @@ def load_samples(data: Any, signature: Signature, images: ImageFormat, what: str
     """`data` is a path, a list of paths, a sample, a batch, or an iterable of samples or batches."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        files = data_files(map(Path, paths))
-        pictures = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-        classes = _classes(pictures)
-
-        def read() -> Iterator[Sample]:
-            for file in files:
-                for sample in read_file(file, signature, images):
-                    yield sample._replace(labels=classes.get(file, sample.labels))
-
-        return Samples(read, limit, bool(pictures))
-    if isinstance(data, torch.Tensor | np.ndarray | tuple | list | Mapping):
+        files = DataFiles(map(Path, paths), signature, images, is_test=what == "test_data")
+        samples = Samples(lambda: files, limit, files.has_images)
+        samples.notes += files.notes
+        return samples
+    if isinstance(data, tuple | list | Mapping) or hasattr(data, "__array__"):
         return Samples(lambda: signature.samples(data, what), limit)
     if not isinstance(data, Iterable):
         raise InputError(f"{what}: a {type(data).__name__} is not data. Give a path, a batch or an iterable.")
@@ -84,30 +78,8 @@ def load_samples(data: Any, signature: Signature, images: ImageFormat, what: str
     return samples
 
 
-def read_file(path: Path, signature: Signature, images: ImageFormat) -> Iterator[Sample]:
-    contents: Iterable[Any]
-    if path.suffix.lower() == ".bin":
-        contents = read_raw(path, signature.examples)
-    elif path.suffix.lower() in IMAGE_SUFFIXES and signature.examples:
-        contents = [read_image(path, signature.examples[0], images)]
-    else:
-        contents = [read_tensors(path)]
-    for data in contents:
-        yield from signature.samples(data, str(path))
-
-
 def only_sample(samples: Iterator[Sample], where: str) -> Inputs:
     first = next(samples)
     if next(samples, None) is not None:
         raise InputError(f"{where}: it has several samples, but the model's input is one. Save just one.")
     return first.inputs
-
-
-def _classes(pictures: list[Path]) -> dict[Path, torch.Tensor]:
-    """Images in several folders side by side are labelled: by the folder's number, or else by its rank in order."""
-    folders = sorted({picture.parent for picture in pictures})
-    if len(folders) < 2 or len({folder.parent for folder in folders}) > 1:
-        return {}
-    numbered = all(folder.name.isdecimal() for folder in folders)
-    labels = {folder: torch.tensor([int(folder.name) if numbered else i]) for i, folder in enumerate(folders)}
-    return {picture: labels[picture.parent] for picture in pictures}

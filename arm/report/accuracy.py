@@ -18,6 +18,7 @@ class Accuracy:
     _outputs: dict[tuple[str, int], Sqnr] = field(default_factory=dict)  # By method and position.
     _right: Counter[str] = field(default_factory=Counter)  # For each top-1 figure, the rows that are right,
     _rows: Counter[str] = field(default_factory=Counter)  # and all the rows.
+    _has_classes: bool = True
 
     def add(
         self, method: str, expected: Sequence[Tensor], actual: Sequence[Tensor], labels: Tensor | None = None
@@ -48,8 +49,11 @@ class Accuracy:
             report[name] = shares.get(name)
 
     def _classify(self, expected: Tensor, actual: Tensor, labels: Tensor | None) -> None:
-        axis = _class_axis(expected, labels)
-        if axis is None:
+        is_quantity = labels is not None and labels.is_floating_point()
+        axis = None if is_quantity or not self._has_classes else _class_axis(expected, labels)
+        if axis is None:  # Then the samples that did look like classes were targets of a regression too.
+            self._has_classes = False
+            self._rows.clear()
             return
         wanted, got = ((t.argmax(axis) if expected.is_floating_point() else t).flatten() for t in (expected, actual))
         matches = {"top1_agreement": wanted == got}
@@ -59,7 +63,7 @@ class Accuracy:
             if expected.is_floating_point() and not 0 <= labels.min() <= labels.max() < expected.shape[axis]:
                 label, classes = labels.max() if labels.min() >= 0 else labels.min(), expected.shape[axis]
                 cause = f"The test data has the label {label}, but the model has {classes} classes"
-                raise InputError(f"{cause}. Number them from 0.")
+                raise InputError(f"{cause}. Number them from 0, or leave out targets that are not classes.")
             matches |= {"top1_accuracy": got == labels, "float_top1_accuracy": wanted == labels}
         for name, match in matches.items():
             self._right[name] += int(match.sum())

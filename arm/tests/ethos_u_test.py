@@ -218,6 +218,8 @@ def test_a_wrong_option_is_bad_input(changes, message):
         ("inherit=System_Config.Base", "inherit=System_Config.Board", "inherits"),
         ("Sram_clock_scale=1.0", "", "Memory 'Sram' not found"),
         ("400e6", "fast", "could not convert .* 'fast'"),
+        ("core_clock", "core_clok", "sets core_clok, .* Did you mean core_clock"),
+        ("cache_mem_area=Axi0", "cache_mem_area=Axi0\narena_cash_size=9", "Did you mean arena_cache_size"),
         ("axi0_port=Sram", "axi0_port=SRAM", "Board must set axi0_port to one of: Sram"),
         ("cache_mem_area=Axi0", "cache_mem_area=Axi0\narena_cache_size=2MB", "number of bytes"),
     ],

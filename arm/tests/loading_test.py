@@ -41,7 +41,7 @@ def save(path, data):
 
 
 def load(data, signature=ONE, images=None, limit=None):
-    return load_samples(data, signature, images or ImageFormat(), "data", limit)
+    return load_samples(data, signature, images or ImageFormat(), "test_data", limit)
 
 
 def stacked(samples, index=0):
@@ -128,7 +128,7 @@ def test_integer_inputs_are_not_taken_for_labels():
         ("a.pt", (BATCH, LABELS[:5]), ONE, "12 samples, but labels"),
         ("a.npz", {"a": BATCH, "b": BATCH}, TWO, "Use those names"),
         ("a.bin", BATCH.flatten()[:7], ONE, "28 bytes, but a sample .* has 24"),
-        ("a.csv", BATCH, ONE, "not a kind of data file"),
+        ("a.xlsx", BATCH, ONE, "not a kind of data file"),
     ],
 )
 def test_bad_data_is_named(tmp_path, name, data, signature, message):
@@ -189,7 +189,7 @@ def test_photographs_are_turned_upright_and_deep_greys_scaled(tmp_path):
     Image.fromarray(np.full((16, 16), 51 * 257, np.uint16)).save(tmp_path / "b.png")
     assert torch.allclose(stacked(load(tmp_path / "b.png", grey)), torch.tensor(0.2))
     (tmp_path / "c.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:200])
-    with pytest.raises(InputError, match="not a whole PNG or JPEG"):
+    with pytest.raises(InputError, match="not a whole image"):
         load(tmp_path / "c.jpg", grey)
 
 

@@ -13,6 +13,11 @@ from arm.base.options import Options
 from arm.formats.memory_mode import MemoryMode
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_OF_A_MEMORY = ("clock_scale", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes", "ports_used")
+_KEYS = {  # Vela passes over any other in silence.
+    "System_Config": ["core_clock", "axi0_port", "axi1_port", *(f"{m}_{k}" for m in _MEMORIES for k in _OF_A_MEMORY)],
+    "Memory_Mode": ["const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"],
+}
 _MAX_FILE_BYTES = 1 << 20
 _Sections = dict[str, dict[str, str]]
 
@@ -116,4 +121,7 @@ def _choose(sections: _Sections, kind: str, name: str, file: str) -> dict[str, s
             raise InputError(f"{file}: {name} inherits from {parent}, which is missing or inherits from it in turn.")
         seen.add(parent)
         keys = sections[parent] | keys
+    for key in (key for key in keys if key not in _KEYS[kind]):
+        close = "".join(f"Did you mean {m}?" for m in difflib.get_close_matches(key, [*_KEYS[kind], "inherit"], 1))
+        raise InputError(f"{file}: {name} sets {key}, which Vela does not read in a {kind}. {close or 'Remove it.'}")
     return keys
