@@ -9,8 +9,8 @@ from arm.simulator.commands import CommandStream
 from arm.simulator.errors import SimulationError
 from arm.simulator.memory import Access, Memory, Region
 from arm.simulator.operation import DecodedWeights, State
-from arm.simulator.u55.operations import U55Operation
-from arm.simulator.u85.operations import U85Operation
+from arm.simulator.u55_operations import U55Operation
+from arm.simulator.u85_operations import U85Operation
 
 _KERNEL_QUEUE = 2
 _MAX_BRANCHES = 200_000  # Two for each step of a loop.

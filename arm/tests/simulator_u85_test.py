@@ -8,10 +8,9 @@ from torch._higher_order_ops import while_loop
 import arm
 from arm.formats.ethos_u_payload import unpack
 from arm.ir.interpreter import run_tosa
-from arm.simulator import npu
+from arm.simulator import npu, u85_operations
 from arm.simulator.errors import SimulationError
 from arm.simulator.run import Simulator, run_payload
-from arm.simulator.u85 import operations
 from arm.testing.sketch import Sketch
 from arm.testing.streams import as_bytes, commands_of, compiled, with_command
 
@@ -54,8 +53,9 @@ def test_sparse_weights(macs, format):
 
 
 def test_a_loaded_program_decodes_its_weights_once(monkeypatch):
-    payload, simulator, calls, read = compiled(sketch := linear(255), U85), Simulator(), [], operations.read_weights
-    monkeypatch.setattr(operations, "read_weights", lambda *arguments: calls.append(1) or read(*arguments))
+    payload, simulator = compiled(sketch := linear(255), U85), Simulator()
+    calls, read = [], u85_operations.read_weights
+    monkeypatch.setattr(u85_operations, "read_weights", lambda *arguments: calls.append(1) or read(*arguments))
     for x in (sketch.sample[0], ~sketch.sample[0]):
         assert simulator.run_payload(payload, as_bytes([x])) == as_bytes(run_tosa(sketch.graph(), [x]))
     assert len(calls) == 1

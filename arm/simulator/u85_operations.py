@@ -6,9 +6,9 @@ from arm.simulator.errors import SimulationError
 from arm.simulator.memory import Array
 from arm.simulator.operation import Operation, State, limits
 from arm.simulator.scaling import DOUBLE, DOUBLE_UP, FLOOR, HALF_AWAY, NATURAL, TRUNCATE, scale
-from arm.simulator.u85.elementwise import BINARY, DIV, LEAKY_RELU, LSR, MUL, SHL, SHR, UNARY
-from arm.simulator.u85.feature_maps import CHAINED, NOWHERE, Input, Output
-from arm.simulator.u85.weights import WeightOrder, read_weights
+from arm.simulator.u85_elementwise import BINARY, DIV, LEAKY_RELU, LSR, MUL, SHL, SHR, UNARY
+from arm.simulator.u85_feature_maps import CHAINED, NOWHERE, Input, Output
+from arm.simulator.u85_weights import WeightOrder, read_weights
 from arm.simulator.window import KernelWindow, Weights
 
 _MAX, _AVERAGE, _REDUCE_SUM, _SUM, _NO_POOL, _MIN, _ARGMAX_X, _ARGMAX_Y = range(8)

@@ -10,7 +10,7 @@ from arm.simulator.memory import Array
 from arm.simulator.operation import Operation, State, limits
 from arm.simulator.registers import FeatureMap
 from arm.simulator.scaling import NATURAL, TRUNCATE, scale
-from arm.simulator.u55.weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
+from arm.simulator.u55_weights import SCALE_RECORD, WeightOrder, read_scales, read_weights
 from arm.simulator.window import KernelWindow, Weights
 
 _BANK_BYTES, _OUTPUT_BANKS = 1024, 2
