@@ -1,10 +1,15 @@
 """Which kernel of the runtime stands for a PyTorch operator. Kernels are out variants: they are given their outputs."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
+
+from arm.formats.operators import symbol_for
+from arm.formats.tensors import DTYPE_CODES
+from arm.ir.graph import Value
 
 aten = torch.ops.aten
 
@@ -74,6 +79,27 @@ COPIES = frozenset([aten.clone.default, aten._to_copy.default])
 def has_cpu_kernel(target: OpOverload) -> bool:
     """Whether the stock ExecuTorch runtime can run this operator."""
     return target in RESHAPES or target in COPIES or kernel_of(target).name in STOCK_KERNELS
+
+
+def has_own_kernel(target: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: Sequence[Any]) -> bool:
+    """Whether our runtime can run this call. A tensor may be a Tensor or a Value, and outputs may be left out."""
+
+    def stored(item: Any) -> Any:
+        if isinstance(item, torch.Tensor | Value):
+            shape, code = list(item.shape), DTYPE_CODES.get(item.dtype)
+            return {"scalar_type": code, "sizes": shape, "dim_order": range(len(shape))}
+        return [*map(stored, item)] if isinstance(item, list | tuple) else item
+
+    def argument(formal: Any) -> Any:
+        item = given.get(formal.name, formal.default_value)
+        if isinstance(item, int | float) and isinstance(formal.type, torch.TensorType):
+            return stored(torch.tensor(item))
+        return [item] if isinstance(item, int) and "List" in str(formal.type) else stored(item)
+
+    if target in RESHAPES or target in COPIES:
+        return True
+    kernel, given = kernel_of(target), {**dict(zip((each.name for each in target._schema.arguments), args)), **kwargs}
+    return symbol_for(kernel.name, [*map(argument, kernel.arguments), *map(stored, outputs)]) is not None
 
 
 @cache

@@ -4,8 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from typing import Any
 
 from arm.base.errors import InputError
 from arm.formats import cortex_m_payload, ethos_u_payload
@@ -13,14 +12,12 @@ from arm.formats.container import payload_of, reporting_damage, unpack
 from arm.formats.flatbuffer import Table
 from arm.formats.layout import aligned
 from arm.formats.memory_mode import MemoryMode, memory_mode_of
+from arm.formats.operators import symbol_for, without_lesser
 
 ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
 ARENA_ALIGNMENT = 32
 _PLANNED_ALIGNMENT = 16
 _STEP_WORDS, _ARGUMENT_WORDS, _OPERANDS_WORDS, _OPERANDS_BYTES = 4, 2, 12, 48
-_INT32, _INT64, _FLOAT32, _BOOL = 3, 4, 6, 11
-_KNOWN_TYPES = {*range(8), _BOOL}
-_INTEGERS = {*range(_INT64 + 1), _BOOL}
 
 
 @dataclass(frozen=True)
@@ -70,6 +67,7 @@ def needs(pte: bytes) -> Needs:
     with reporting_damage(".pte"):
         for plan in method_plans(program):
             _add_method(found, program, plan)
+    found.symbols[:] = without_lesser(set(found.symbols))
     for names in (found.symbols, found.missing_operators, found.missing_backends):
         names[:] = sorted(set(names))
     if found.memory_mode is MemoryMode.SRAM_ONLY:
@@ -127,13 +125,18 @@ def _add_method(found: Needs, program: Table, plan: Table) -> None:
 
 def _add_operator(found: Needs, plan: Table, call: Table) -> Instruction:
     name = "{name}.{overload}".format(**plan["operators"][call["op_index"]])
-    symbol, kind = _operators().get(name, ("", ""))
-    values = (plan["values"][index]["val"] for index in call["args"])
-    if _takes(kind, [table for tag, table in values if tag == "Tensor"]):
+    if symbol := symbol_for(name, [_argument(plan, index) for index in call["args"]]):
         found.symbols.append(symbol)
     else:
         found.missing_operators.append(name.rstrip("."))
     return Instruction(name.rstrip("."))
+
+
+def _argument(plan: Table, index: int) -> Any:
+    kind, table = plan["values"][index]["val"]
+    if kind == "TensorList":
+        return [plan["values"][each]["val"][1] for each in table["value"]]
+    return table if kind == "Tensor" else None if kind == "Null" else table["value"]
 
 
 def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Instruction:
@@ -154,29 +157,6 @@ def _add_delegate(found: Needs, delegate: Table, payload: bytes) -> Instruction:
     else:
         found.missing_backends.append(delegate["id"])
     return Instruction(delegate["id"])
-
-
-@cache
-def _operators() -> dict[str, tuple[str, str]]:
-    """The symbol and the kind of each operator, from the list that the C++ is made from."""
-    rows = re.findall(r'X\((\w+), "(.+)", (\w+),', (Path(__file__).parents[1] / "runtime/operators.h").read_text())
-    return {name: (symbol, kind) for symbol, name, kind in rows}
-
-
-def _takes(kind: str, tensors: list[Table]) -> bool:
-    """Whether operators.cc prepares this kind of operator for these tensors."""
-    if not kind or any(tensor["scalar_type"] not in _KNOWN_TYPES for tensor in tensors):
-        return False
-    source, result = tensors[kind == "copy"], tensors[-1]
-    given, wanted = int(source["scalar_type"]), int(result["scalar_type"])
-    if kind == "quantize":
-        return given == _FLOAT32 and wanted <= _INT32
-    if kind == "dequantize":
-        return given <= _INT32 and wanted == _FLOAT32
-    if kind in ("clone", "copy"):
-        is_cast = given in _INTEGERS and (wanted in _INTEGERS or (wanted == _FLOAT32 and given != _INT64))
-        return source["sizes"] == result["sizes"] and (given == wanted or is_cast)
-    return all(tensor["dim_order"] == sorted(tensor["dim_order"]) for tensor in tensors)
 
 
 def _ethos_u_scratch(program: ethos_u_payload.Payload) -> int:

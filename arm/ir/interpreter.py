@@ -147,7 +147,13 @@ def _call(node: Node[Call], *operands: Tensor) -> list[Tensor]:
     if target.is_view or torch.Tag.view_copy in target.tags:  # Our values have no strides: a view is of row-major data.
         operands = tuple(x.clone(memory_format=torch.contiguous_format) for x in operands)
     args, kwargs = node.attrs.bind(operands)
-    return [leaf for leaf in tree_leaves(target(*args, **kwargs)) if isinstance(leaf, Tensor)]
+    function = _top_k if target is torch.ops.aten.topk.default else target
+    return [leaf for leaf in tree_leaves(function(*args, **kwargs)) if isinstance(leaf, Tensor)]
+
+
+def _top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+    """Quantized scores are often equal. PyTorch leaves their order open, and our runtime puts the first first."""
+    return [y.narrow(dim, 0, k) if y.dim() else y for y in x.sort(stable=True, dim=dim, descending=largest)]
 
 
 def _reinterpret(node: Node, x: Tensor) -> Tensor:

@@ -41,7 +41,8 @@ typedef enum {
   ARM_AOT_FLOAT16 = 5,
   ARM_AOT_FLOAT32 = 6,
   ARM_AOT_FLOAT64 = 7,
-  ARM_AOT_BOOL = 11
+  ARM_AOT_BOOL = 11,
+  ARM_AOT_BFLOAT16 = 15
 } arm_aot_dtype;
 
 typedef struct {

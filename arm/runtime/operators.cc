@@ -1,6 +1,7 @@
 // The CPU operators that sit at a delegate's edge. arm/formats/needs.py knows them by their lines in operators.h.
 #include "arm/runtime/operators.h"
 
+#include "arm/runtime/cast.h"
 #include "arm/runtime/quantize.h"
 #include "arm/runtime/schema.h"
 #include "arm/runtime/strided.h"
@@ -43,6 +44,11 @@ void prepare_conversion(Program& program, uint32_t arguments, Operands& operands
 // (input, ...) -> out, whose own type and dim order say what to do.
 void prepare_clone(Program& program, uint32_t arguments, Operands& operands) {
   prepare_conversion(program, arguments, operands, 0);
+}
+
+void prepare_cast(Program& program, uint32_t arguments, Operands& operands) {
+  read(program, arguments, operands);
+  program.require(same_shape(operands.from, operands.to), ARM_AOT_UNSUPPORTED);
 }
 
 // (self, source, non_blocking) -> self or out

@@ -5,7 +5,7 @@
 namespace arm_aot {
 
 uint32_t element_size(uint32_t dtype) {
-  static constexpr uint8_t kSizes[] = {1, 1, 2, 4, 8, 2, 4, 8, 0, 0, 0, 1};
+  static constexpr uint8_t kSizes[] = {1, 1, 2, 4, 8, 2, 4, 8, 0, 0, 0, 1, 0, 0, 0, 2};
   return dtype < sizeof kSizes ? kSizes[dtype] : 0;
 }
 

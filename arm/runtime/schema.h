@@ -15,7 +15,7 @@ struct Chain {
 struct Union {  // EValue, Instruction and a bundle's Value.
   enum { kType, kValue };
 };
-enum ValueType { kInt = 2, kBool, kDouble, kTensor };
+enum ValueType { kNull = 1, kInt, kBool, kDouble, kTensor, kString, kIntList, kTensorList = 10 };
 enum InstructionType { kKernelCall = 1, kDelegateCall, kMoveCall, kJumpFalseCall, kFreeCall };
 struct Call {
   enum { kCallee, kArguments };
@@ -53,7 +53,7 @@ struct Segment {
 struct Subsegments {
   enum { kSegment, kOffsets };
 };
-constexpr int kOnlyField = 0;  // Of Int, Bool, Double, Buffer and BackendDelegateInlineData.
+constexpr int kOnlyField = 0;  // Of Int, Bool, Double, String, the lists, Buffer and BackendDelegateInlineData.
 
 struct Bundle {
   enum { kVersion, kSuites, kProgram };

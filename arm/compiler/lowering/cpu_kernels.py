@@ -1,22 +1,31 @@
-"""Splits the calls that stay on the CPU into those that the runtime has kernels for."""
+"""Splits the calls that stay on the CPU into those that the stock runtime has kernels for, and ours too if it can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
 
 from arm.base.errors import InputError, Unsupported
 from arm.base.target import TARGETS, Target
+from arm.compiler.lowering.cpu_forms import FORMS
 from arm.compiler.lowering.rules import RULES, Lowering, aten, lower_call
-from arm.formats.kernels import has_cpu_kernel
+from arm.formats.kernels import has_cpu_kernel, has_own_kernel
 from arm.frontend.trace import split
+from arm.frontend.trace_recorder import Keep
 from arm.ir.attributes import Call
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Origin, Value
 from arm.ir.interpreter import run
 from arm.ir.passes import rebuild
+
+_MAX_DEPTH = 4  # Of parts that are split in their turn.
+_OTHER_FLOATS = (torch.float16, torch.bfloat16, torch.float64)
+Way = Callable[[list[Tensor]], Any]
 
 
 def _names_its_dims(x: Tensor | Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> bool:
@@ -46,6 +55,10 @@ def _can_run(node: Node[Call]) -> bool:
     return has_kernel(node.attrs.target, node.attrs.bind(node.inputs)[0])
 
 
+def _runs_on_both(node: Node[Call]) -> bool:
+    return _can_run(node) and has_own_kernel(node.attrs.target, *node.attrs.bind(node.inputs), node.outputs)
+
+
 def cannot_run(origin: Origin, reason: str) -> InputError:
     return InputError(
         f"{origin.source or 'The model'}: {origin.op} cannot run. It is not delegated ({reason}), and ExecuTorch has "
@@ -56,6 +69,16 @@ def cannot_run(origin: Origin, reason: str) -> InputError:
 def _by_pytorch(node: Node[Call], operands: list[Tensor]) -> Any:
     args, kwargs = node.attrs.bind(operands)
     return node.attrs.target(*args, **kwargs)
+
+
+def _by_form(node: Node[Call], operands: list[Tensor]) -> Any:
+    args, kwargs = node.attrs.bind(operands)
+    return FORMS[node.attrs.target](*args, **kwargs)
+
+
+def _in_float32(node: Node[Call], operands: list[Tensor]) -> list[Tensor]:
+    results = tree_leaves(_by_pytorch(node, [x.float() if x.dtype in _OTHER_FLOATS else x for x in operands]))
+    return [y.to(value.dtype) for y, value in zip(results, node.outputs)]
 
 
 def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
@@ -69,27 +92,72 @@ def _by_rule(node: Node, wanted: int, operands: list[Tensor]) -> list[Tensor]:
     return [y.to(value.dtype) for y, value in zip(results, node.outputs)]
 
 
-def _parts(node: Node[Call], wanted: int) -> Graph:
-    """The graph gives at least the first `wanted` results."""
-    for way in [partial(_by_pytorch, node), *[partial(_by_rule, node, wanted)] * (node.attrs.target in RULES)]:
-        try:
-            parts = split(node, way, has_kernel)
-        except Unsupported:
-            continue
-        if parts and len(parts.outputs) >= wanted and all(map(_can_run, parts.nodes)):
+def _splits(node: Node[Call], wanted: int, ways: Sequence[Way], keep: Keep) -> Iterator[Graph]:
+    """Each graph gives at least the first `wanted` results."""
+    for way in ways:
+        with suppress(Unsupported):
+            if (parts := split(node, way, keep)) and len(parts.outputs) >= wanted:
+                yield parts
+
+
+def _stock_parts(node: Node[Call], wanted: int) -> Graph | None:
+    if _can_run(node):
+        return None
+    ways = [partial(_by_pytorch, node), *[partial(_by_rule, node, wanted)] * (node.attrs.target in RULES)]
+    for parts in _splits(node, wanted, ways, has_kernel):
+        if all(map(_can_run, parts.nodes)):
             return parts
     raise cannot_run(node.origin, node.reason)
 
 
-def split_cpu_calls(graph: Graph, target: Target) -> Graph:
+def _common_parts(target: Target, depth: int, node: Node[Call], wanted: int) -> Graph | None:
+    """Calls that both runtimes take, or None if it is one already. Raises Unsupported."""
+    if _runs_on_both(node):
+        return None
+    op, dtypes = node.attrs.target, {value.dtype for value in node.inputs}
+    ways: list[Way] = [partial(_by_pytorch, node)]
+    if op in RULES:  # Its parts are fewer and smaller than PyTorch's, but it holds int64 in 32 bits.
+        ways.insert(torch.int64 in dtypes, partial(_by_rule, node, wanted))
+    if op in FORMS:
+        ways = [partial(_by_form, node)]
+    elif not dtypes.isdisjoint(_OTHER_FLOATS):
+        ways = [partial(_in_float32, node)]
+
+    def keep(each: OpOverload, args: Sequence[Any]) -> bool:
+        if each is op:
+            return op in FORMS or not dtypes.isdisjoint(_OTHER_FLOATS)
+        return each in FORMS or each in RULES or (has_kernel(each, args) and has_own_kernel(each, args, {}, ()))
+
+    def is_itself(part: Node[Call]) -> bool:
+        return part.attrs == node.attrs and [*map(str, part.inputs)] == [*map(str, node.inputs)]
+
+    for parts in _splits(node, wanted, ways, keep) if depth < _MAX_DEPTH and op.namespace == "aten" else ():
+        with suppress(Unsupported):
+            if not any(map(is_itself, parts.nodes)):
+                return _replace_calls(parts, target, partial(_common_parts, target, depth + 1))
+    raise Unsupported(f"our runtime has no kernel for {op}")
+
+
+def _replace_calls(graph: Graph, target: Target, parts_of: Callable[[Node, int], Graph | None]) -> Graph:
     needed = {*graph.users(), *graph.outputs}
 
     def rewrite(b: Builder, node: Node, *inputs: Value) -> list[Value] | None:
-        if node.op != "call" or _can_run(node):
+        wanted = max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1)
+        if node.op != "call" or not (parts := parts_of(node, wanted)):
             return None
-        parts = _parts(node, max((at for at, value in enumerate(node.outputs, 1) if value in needed), default=1))
         for part in parts.nodes:
             part.reason = node.reason
-        return rebuild(parts, b, None, dict(zip(parts.inputs, (x for x in inputs if x.data is None)))).outputs
+        varying = (x for x, before in zip(inputs, node.inputs) if before.data is None)
+        return rebuild(parts, b, None, dict(zip(parts.inputs, varying))).outputs
 
     return rebuild(graph, Builder(target, simplify=False), rewrite)
+
+
+def split_cpu_calls(graph: Graph, target: Target) -> Graph:
+    def parts_of(node: Node[Call], wanted: int) -> Graph | None:
+        if target.core:
+            with suppress(Unsupported):
+                return _common_parts(target, 0, node, wanted)
+        return _stock_parts(node, wanted)
+
+    return _replace_calls(graph, target, parts_of)
