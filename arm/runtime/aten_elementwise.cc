@@ -26,10 +26,15 @@ void clamp_reals(float* out, const float* x, const float* low, const float* high
   vectors::minimum(out, out, high, x, count);
 }
 
-// The remainder of the rounded quotient shows where rounding carried it past a whole number.
+float floor_remainder(float x, float y) {
+  const float rest = maths::fmod(x, y);
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+// By way of the remainder, since a quotient may round up to a whole number.
 float floor_quotient(float x, float y) {
-  const float quotient = maths::floor(x / y), rest = x - quotient * y;
-  return (y < 0 ? rest > 0 : rest < 0) ? quotient - 1 : quotient;
+  const float rest = maths::fmod(x, y), quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0));
+  return y == 0 ? x / y : quotient - maths::floor(quotient) > 0.5f ? maths::floor(quotient) + 1 : maths::floor(quotient);
 }
 
 int64_t integer_power(uint64_t base, int64_t exponent) {
@@ -72,6 +77,8 @@ KERNEL(subtract, vectors::subtract, INTEGERS(u - v))
 KERNEL(subtract_from, REALS(y - x), INTEGERS(v - u))
 KERNEL(multiply, vectors::multiply, INTEGERS(u* v))
 KERNEL(divide, REALS(x / y), nullptr)
+KERNEL(fmod, REALS(maths::fmod(x, y)), nullptr)
+KERNEL(remainder, REALS(floor_remainder(x, y)), nullptr)
 KERNEL(power, REALS(maths::pow(x, y)), INTEGERS(integer_power(u, y)))
 KERNEL(maximum, vectors::maximum, INTEGERS(x > y ? x : y))
 KERNEL(minimum, vectors::minimum, INTEGERS(x < y ? x : y))

@@ -62,6 +62,16 @@ float trunc(float x) { return __builtin_fabsf(x) < kNoFraction ? __builtin_copys
 
 float floor(float x) { return trunc(x) > x ? trunc(x) - 1 : trunc(x); }
 
+// Long division, in which every step is exact.
+float fmod(float x, float y) {
+  float rest = __builtin_fabsf(x), part = __builtin_fabsf(y);
+  if (!(rest < kInfinity && part > 0)) return kNan;
+  uint32_t steps = 1;
+  for (; 2 * part <= rest; part *= 2) ++steps;
+  for (; steps; --steps, part /= 2) rest -= part <= rest ? part : 0;
+  return __builtin_copysignf(rest, x);
+}
+
 float sqrt(float x) {
 #if defined(__arm__) && defined(__ARM_FP)
   asm("vsqrt.f32 %0, %0" : "+t"(x));

@@ -12,6 +12,7 @@ int64_t to_integer(float value);  // Towards zero. What does not fit gives the l
 
 float trunc(float x);
 float floor(float x);
+float fmod(float x, float y);
 float sqrt(float x);
 float exp(float x);
 float log(float x);

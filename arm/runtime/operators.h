@@ -38,6 +38,10 @@
   X(arm_aot_aten_div_mode, "aten::div.out_mode", "NNt>N", divide_rounding) \
   X(arm_aot_aten_div_scalar_mode, "aten::div.Scalar_mode_out", "NSt>N", divide_rounding) \
   X(arm_aot_aten_floor_divide, "aten::floor_divide.out", "NN>N", floor_divide) \
+  X(arm_aot_aten_fmod, "aten::fmod.Tensor_out", "FN>F", fmod) \
+  X(arm_aot_aten_fmod_scalar, "aten::fmod.Scalar_out", "FS>F", fmod) \
+  X(arm_aot_aten_remainder, "aten::remainder.Tensor_out", "FN>F", remainder) \
+  X(arm_aot_aten_remainder_scalar, "aten::remainder.Scalar_out", "FS>F", remainder) \
   X(arm_aot_aten_pow, "aten::pow.Tensor_Tensor_out", "NN>N", power) \
   X(arm_aot_aten_pow_scalar, "aten::pow.Tensor_Scalar_out", "NS>N", power) \
   X(arm_aot_aten_pow_of_scalar, "aten::pow.Scalar_out", "SN>N", power) \
