@@ -50,9 +50,6 @@ def about_program(report: Report, options: Options) -> Iterator[str]:
                 f"The program needs {size_text(needed)} of RAM{share}, but the memory mode {config.memory_mode} "
                 f"suggests {size_text(config.sram_bytes)} of SRAM. Give {', or '.join(fixes)}."
             )
-    if report["stock_runtime_ops"] and report["delegates"] and options.target.core:
-        can_fall_back = not options.target.is_cpu and options.cpu_fallback == "portable"
-        yield (
-            f"arm-aot's runtime lacks {', '.join(report['stock_runtime_ops'])}. Run the program with the stock "
-            f"ExecuTorch runtime{', or try --cpu_fallback cortex-m' * can_fall_back}."
-        )
+    if report["stock_runtime_ops"] and options.target.core:
+        names = ", ".join(report["stock_runtime_ops"])
+        yield f"arm-aot's runtime lacks {names}. Run the program with the stock ExecuTorch runtime."

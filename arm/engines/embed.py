@@ -49,8 +49,7 @@ def refusal(file: bytes) -> str | None:
     if found.missing_backends:
         return f"our runtime has no {', '.join(found.missing_backends)}"
     if found.missing_operators:
-        names = ", ".join(found.missing_operators)
-        return f"our runtime lacks {names}: use the stock ExecuTorch runtime, or compile with --cpu_fallback cortex-m"
+        return f"our runtime lacks {', '.join(found.missing_operators)}: use the stock ExecuTorch runtime"
     return None
 
 

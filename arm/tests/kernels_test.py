@@ -69,7 +69,7 @@ def test_functions_are_close_over_all_of_their_range(machine):
     """Helium takes numbers under 1e-38 for zeros."""
     torch.manual_seed(0)
     sizes = torch.cat([10 ** torch.linspace(-44, 38, 1500), torch.rand(1500) * 4, torch.rand(1000) * 110])
-    x, names = torch.cat([sizes, -sizes]), "sqrt exp log sigmoid tanh erf sin cos".split()
+    x, names = torch.cat([sizes, -sizes]), ["sqrt", "exp", "log", "sigmoid", "tanh", "erf", "sin", "cos"]
     for name, got in zip(names, results(machine, [Example(getattr(aten, name).default, (x,), {}) for name in names])):
         wanted, limit = getattr(x.double(), name)().float(), 0 if name == "sqrt" else 5e-7
         torch.testing.assert_close(got, wanted, rtol=limit, atol=2e-38, equal_nan=True, msg=f"{name}: {{}}".format)

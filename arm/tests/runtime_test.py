@@ -163,20 +163,30 @@ def test_a_kernel_of_a_delegate_that_is_not_linked_is_named(load):
 
 
 def test_the_compiler_learns_what_the_runtime_lacks(load):
-    real, wide = Value((2, 4), torch.float32), Value((2, 4), torch.int64)
-    lacking = {
-        "aten::sin.out": call(aten.sin.default, real),
-        "dim_order_ops::_to_dim_order_copy.out": cast(real, torch.int32),
-    }
-    for name, output in [*lacking.items(), ("dim_order_ops::_to_dim_order_copy.out", cast(wide, torch.float32))]:
+    real, wide = Value((2, 4), torch.float32), Value((2, 4), torch.float64)
+    for name, output in {
+        "aten::tan.out": call(aten.tan.default, real),
+        "aten::sin.out": call(aten.sin.default, wide),
+    }.items():
         file = written(Program.of(graph_of([real, wide], [quantize(real), output])))
         assert needs(file).missing_operators == [name]
         assert load(file).status == Status.MISSING_KERNEL
-        with pytest.raises(InputError, match="stock ExecuTorch runtime, or compile with --cpu_fallback cortex-m"):
+        with pytest.raises(InputError, match=f"lacks {name}: use the stock ExecuTorch runtime"):
             embed.embedded(file)
-    assert load(file, symbols=["arm_aot_quantize_m", "arm_aot_to_dim_order_copy"]).status == Status.UNSUPPORTED
+    assert load(file, symbols=["arm_aot_quantize_m", "arm_aot_aten_sin"]).status == Status.UNSUPPORTED
     assert needs(written(edges())).missing_operators == []
     assert embed.refusal(written(accumulator())) == "our runtime has no Adder"
+
+
+def test_only_a_cast_of_floats_needs_the_larger_kernel(load):
+    real, wide = Value((2, 4), torch.float32), Value((2, 4), torch.int64)
+    casts = [cast(wide, torch.int32), cast(real, torch.int32)]
+    small, large = (written(Program.of(graph_of([real, wide], casts[:count]))) for count in (1, 2))
+    assert (needs(small).symbols, needs(large).symbols) == (["arm_aot_to_dim_order_copy"], ["arm_aot_cast"])
+    assert [load(large, symbols=needs(file).symbols).status for file in (small, large)] == [
+        Status.UNSUPPORTED,
+        Status.OK,
+    ]
 
 
 def test_self_test_passes_and_sees_each_wrong_output(load):

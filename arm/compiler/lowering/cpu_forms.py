@@ -64,7 +64,7 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return x.reshape(*before, -1, *after).index_select(at, flat.flatten()).reshape((*before, *flat.shape, *after))
 
 
-def _any(x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def _any(x: Tensor, dim: int | list[int] | None = None, keepdim: bool = False) -> Tensor:
     found = x.bool() if dim == [] else x.bool().amax(() if dim is None else dim, keepdim)
     return found.to(torch.uint8 if x.dtype == torch.uint8 else torch.bool)
 

@@ -14,7 +14,7 @@ from arm.base.errors import InputError, Unsupported
 from arm.base.target import TARGETS, Target
 from arm.compiler.lowering.cpu_forms import FORMS
 from arm.compiler.lowering.rules import RULES, Lowering, aten, lower_call
-from arm.formats.kernels import has_cpu_kernel, has_own_kernel
+from arm.formats.kernels import RESHAPES, has_cpu_kernel, has_own_kernel
 from arm.frontend.trace import split
 from arm.frontend.trace_recorder import Keep
 from arm.ir.attributes import Call
@@ -24,6 +24,7 @@ from arm.ir.interpreter import run
 from arm.ir.passes import rebuild
 
 _MAX_DEPTH = 4  # Of parts that are split in their turn.
+_CALL_BYTES = 300
 _OTHER_FLOATS = (torch.float16, torch.bfloat16, torch.float64)
 Way = Callable[[list[Tensor]], Any]
 
@@ -115,9 +116,7 @@ def _common_parts(target: Target, depth: int, node: Node[Call], wanted: int) -> 
     if _runs_on_both(node):
         return None
     op, dtypes = node.attrs.target, {value.dtype for value in node.inputs}
-    ways: list[Way] = [partial(_by_pytorch, node)]
-    if op in RULES:  # Its parts are fewer and smaller than PyTorch's, but it holds int64 in 32 bits.
-        ways.insert(torch.int64 in dtypes, partial(_by_rule, node, wanted))
+    ways: list[Way] = [partial(_by_pytorch, node), *[partial(_by_rule, node, wanted)] * (op in RULES)]
     if op in FORMS:
         ways = [partial(_by_form, node)]
     elif not dtypes.isdisjoint(_OTHER_FLOATS):
@@ -131,11 +130,23 @@ def _common_parts(target: Target, depth: int, node: Node[Call], wanted: int) -> 
     def is_itself(part: Node[Call]) -> bool:
         return part.attrs == node.attrs and [*map(str, part.inputs)] == [*map(str, node.inputs)]
 
+    found = []
     for parts in _splits(node, wanted, ways, keep) if depth < _MAX_DEPTH and op.namespace == "aten" else ():
         with suppress(Unsupported):
             if not any(map(is_itself, parts.nodes)):
-                return _replace_calls(parts, target, partial(_common_parts, target, depth + 1))
-    raise Unsupported(f"our runtime has no kernel for {op}")
+                found.append(_replace_calls(parts, target, partial(_common_parts, target, depth + 1)))
+        if found and torch.int64 in dtypes:  # A rule would hold it in 32 bits.
+            break
+    if not found:
+        raise Unsupported(f"our runtime has no kernel for {op}")
+    return min(found, key=_bytes_taken)
+
+
+def _bytes_taken(graph: Graph) -> int:
+    """Of flash and of RAM. Time goes with the results' sizes too."""
+    calls = [node for node in graph.nodes if node.attrs.target not in RESHAPES]
+    constants = {x for node in calls for x in node.inputs if x.data is not None}
+    return sum(x.nbytes for x in (*constants, *(y for node in calls for y in node.outputs))) + _CALL_BYTES * len(calls)
 
 
 def _replace_calls(graph: Graph, target: Target, parts_of: Callable[[Node, int], Graph | None]) -> Graph:
