@@ -142,8 +142,54 @@ def _pair(rng, x, y):
     )
 
 
+class _Tied(nn.Linear):
+    def forward(self, x):
+        return torch.stack([F.linear(x, self.weight, self.bias), F.linear(x.flip(-1), self.weight, -self.bias)])
+
+
+class _Outputs(nn.Module):
+    def __init__(self, recurrent):
+        super().__init__()
+        self.recurrent = recurrent
+
+    def forward(self, x):
+        return self.recurrent(x)[0]
+
+
+def _shared_weights(rng, x):
+    if x.dim() in (2, 3) and x.shape[0] <= 6:
+        return _Outputs(rng.choice([nn.RNN, nn.GRU, nn.LSTM])(x.shape[-1], rng.choice(_SIZES)))
+    return _Tied(x.shape[-1], rng.choice(_SIZES))
+
+
+def _tables_and_choices(rng, x):
+    axis, mask = rng.randrange(x.dim()), torch.rand(_broadcastable(rng, x.shape)) < 0.5
+    first, second = rng.sample([torch.sigmoid, torch.tanh, F.gelu, F.softplus, torch.sin, F.elu], 2)
+    index = torch.randint(x.shape[axis], (rng.randint(1, 5),))
+
+    def pairwise(x):
+        rows, columns = x.unsqueeze(axis), x.unsqueeze(axis + 1)
+        return torch.where(rows > columns, rows, 0.9 * columns)
+
+    return rng.choice(
+        [
+            lambda x: second(first(x) * x),
+            lambda x: second(first(x) * 1.5 + x),
+            lambda x: (x.abs() + 0.5) ** torch.tanh(x),
+            lambda x: x.masked_fill(mask, 0.5),
+            lambda x: x.index_select(axis, index),
+            lambda x: x.cumsum(axis),
+            pairwise,
+        ]
+    )
+
+
+STEPS = (_function, _with_constant, _permute, _reshape, _along_an_axis, *[_layer, _pair] * 2)
+MORE_STEPS = (*STEPS, _shared_weights, _tables_and_choices)
+
+
 class RandomModel(nn.Module):
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, makers=STEPS) -> None:
         super().__init__()
         rng = random.Random(seed)
         torch.manual_seed(seed)
@@ -151,7 +197,7 @@ class RandomModel(nn.Module):
         self.inputs = tuple(self._input(rng) for _ in range(rng.choice([1, 1, 2, 3])))
         values, wanted = list(self.inputs), rng.randint(2, 12)
         while len(self.steps) < wanted:
-            self._try_step(rng, values)
+            self._try_step(rng, values, makers)
         self.results = [len(values) - 1, *(rng.randrange(len(values)) for _ in range(rng.choice([0, 0, 1, 2])))]
 
     @staticmethod
@@ -164,10 +210,10 @@ class RandomModel(nn.Module):
         return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 and rng.random() < 0.3 else x
 
     @torch.no_grad()
-    def _try_step(self, rng, values):
+    def _try_step(self, rng, values, makers):
         """PyTorch says whether the shapes fit. A result that has all but vanished would only measure rounding."""
         reads = [len(values) - 1 if rng.random() < 0.75 else rng.randrange(len(values))]
-        make = rng.choice([_function, _with_constant, _permute, _reshape, _along_an_axis, *[_layer, _pair] * 2])
+        make = rng.choice(makers)
         if make is _pair:
             alike = [i for i, value in enumerate(values) if value.dim() == values[reads[0]].dim()]
             reads.append(rng.choice(alike))

@@ -10,6 +10,7 @@ from arm.ir.graph import INT4, INT48, Shape, Value
 from arm.testing.sketch import Sketch, random_tensor
 
 FAMILIES: dict[str, Callable[["RandomSketch"], Value]] = {}
+U85_FAMILIES: dict[str, Callable[["RandomSketch"], Value]] = {}  # With operators that the others lack.
 
 
 def family(build: Callable[["RandomSketch"], Value]) -> Callable[["RandomSketch"], Value]:
@@ -17,18 +18,26 @@ def family(build: Callable[["RandomSketch"], Value]) -> Callable[["RandomSketch"
     return build
 
 
+def u85_family(build: Callable[["RandomSketch"], Value]) -> Callable[["RandomSketch"], Value]:
+    U85_FAMILIES[build.__name__] = build
+    return build
+
+
 class RandomSketch(Sketch):
-    def __init__(self, name: str, seed: int) -> None:
+    """A `precision` fixes the types of the activations and the weights, wherever the family leaves a choice."""
+
+    def __init__(self, name: str, seed: int, precision: str | None = None) -> None:
         super().__init__()
+        self.precision = precision
         torch.manual_seed(seed)
         generator = random.Random(f"{name} {seed}")
         self.between, self.sampled = generator.randint, generator.sample
         self.pick = lambda *choices: generator.choice(choices)
-        result = FAMILIES[name](self)
+        result = (FAMILIES | U85_FAMILIES)[name](self)
         self.nodes = self.graph(result).pruned().nodes
 
     def narrow(self) -> torch.dtype:
-        return self.pick(int8, int16)
+        return self.pick(int8, int16) if self.precision is None else int16 if self.precision == "a16w8" else int8
 
     def tensor(self) -> Shape:
         return tuple(self.pick(1, 2, 3, 5, 8, 18) for _ in range(self.between(1, 4)))
@@ -78,7 +87,9 @@ class RandomSketch(Sketch):
 
     def convolved(self, op: str, x: Value, weights: Shape, channels: int, **attrs: Shape) -> Value:
         wide, limit = int32 if x.dtype == int8 else INT48, self.pick(1, 7, 127, 127)
-        w = self.constant(weights, INT4 if limit == 7 and x.dtype == int8 else int8, -limit, limit)
+        limit = min(limit, 7) if self.precision == "a8w4" else limit
+        is_int4 = self.precision == "a8w4" if self.precision else limit == 7
+        w = self.constant(weights, INT4 if is_int4 and x.dtype == int8 else int8, -limit, limit)
         assert w.data is not None
         w.data *= torch.rand(weights) < self.pick(0.03, 0.4, 1, 1)  # Sparse weights are stored as runs of zeros.
         bias = self.constant((channels,), wide, -50 * limit, 50 * limit)
@@ -146,6 +157,15 @@ class RandomSketch(Sketch):
         if op == "conv2d":
             return self.convolved(op, x, (outputs, *kernel, channels), outputs, dilation=tuple(dilation), **window)
         return self.convolved(op, x, (*kernel, channels, 1), channels, dilation=tuple(dilation), **window)
+
+    def chosen(self, x: Value, other: Value) -> Value:
+        operands = [self.as_int32(y) for y in self.sampled([x, other], 2)]
+        condition = self.op(self.pick("greater", "greater_equal", "equal"), *operands, dtype=torch.bool)
+        if self.pick(False, False, True):
+            condition = self.op("logical_not", condition)
+        if self.pick(False, True):
+            return self.op("select", condition, *self.sampled([x, other], 2), dtype=x.dtype)
+        return self.scaled(self.op("select", condition, *operands, dtype=int32), x.dtype, 0)
 
     def any_step(self, x: Value, earlier: list[Value]) -> Value:
         """One operation from an int8 or int16 tensor to another of its type."""
@@ -330,3 +350,77 @@ def mixture(s: RandomSketch) -> Value:
         if x.numel < 6000:
             values.append(s.any_step(x, values))
     return values[-1] if values[-1].node else s.moved(values[-1])
+
+
+@family
+def tied_weights(s: RandomSketch) -> Value:
+    """Layers that differ in their biases alone, if at all."""
+    x, channels = (
+        s.input((1, s.between(1, 5), s.between(1, 5), depth := s.pick(3, 16, 20)), s.narrow()),
+        s.pick(1, 16, 21),
+    )
+    op, weights = s.pick(("conv2d", (channels, 1, 1, depth)), ("depthwise_conv2d", (3, 3, depth, 1)))
+    window = {"pad": (int(op != "conv2d"),) * 4, "stride": (1, 1), "dilation": (1, 1)}
+    s.convolved(op, x, weights, channels if op == "conv2d" else depth, **window)
+    conv, rescale = s.nodes[:2]
+    _, w, bias = conv.inputs
+    biases, results = [bias, *(s.constant(bias.shape, bias.dtype, -3000, 3000) for _ in range(2))], [rescale.output]
+    for _ in range(s.between(1, 5)):
+        s.nodes.append(conv.over(s.input(x.shape, x.dtype), w, s.pick(*biases)))
+        s.nodes.append(rescale.over(s.nodes[-1].output))
+        results.append(s.activated(s.nodes[-1].output))
+    return s.op("concat", *results, axis=s.between(1, 3))
+
+
+@family
+def chain(s: RandomSketch) -> Value:
+    """Elementwise operations and tables of both widths, which a U85 runs four at a time."""
+    x = s.input(s.tensor(), s.narrow())
+    for _ in range(s.between(2, 8)):
+        other = s.pick(s.input, s.constant)(s.pick(*s.broadcast(x.shape)), x.dtype)
+        if s.pick(False, True):
+            x = s.summed(x, other)
+        else:
+            dtype = s.pick(x.dtype, x.dtype, int8, int16)
+            x = s.scaled(s.op("mul", x, other, dtype=int32), dtype, 16 * x.dtype.itemsize - 8 * dtype.itemsize - 1)
+        x = s.pick(s.activated, s.looked_up)(x)
+        x = s.reshaped(x, s.between(2, 4)) if s.pick(False, False, False, True) else x
+    return x
+
+
+@family
+def batch_of_two(s: RandomSketch) -> Value:
+    x = s.input((2, s.pick(1, 4, 7), s.pick(1, 6), s.pick(4, 16, 32)), s.narrow())
+    for _ in range(s.between(2, 5)):
+        x = s.windowed(x) if s.pick(False, True, True) else s.any_step(x, [x])
+        x = s.reshaped(x, 4) if s.pick(False, False, True) else x
+    return x if x.node else s.moved(x)
+
+
+@u85_family
+def choice(s: RandomSketch) -> Value:
+    values = [s.input(s.tensor(), s.narrow())]
+    for _ in range(s.between(1, 4)):
+        x, axis = values[-1], s.between(0, values[-1].rank - 1)
+        if x.rank < 5 and x.numel < 300 and s.pick(False, True):  # Each element with each other one along an axis.
+            x, other = (s.op("reshape", x, shape=(*x.shape[:at], 1, *x.shape[at:])) for at in (axis, axis + 1))
+        else:
+            other = s.pick(s.input, s.constant)(s.pick(*s.broadcast(x.shape)), x.dtype)
+        values.append(s.chosen(x, other))
+        if values[-1].numel < 2000 and s.pick(False, True):
+            values.append(s.any_step(values[-1], values))
+    return values[-1]
+
+
+@u85_family
+def indexed(s: RandomSketch) -> Value:
+    batch, rows, picks, depth = s.pick(1, 1, 2, 3), s.between(1, 20), s.between(1, 9), s.pick(1, 3, 16, 20)
+    table = s.activated(s.input((batch, rows, depth), s.narrow()))
+    if picks <= rows and s.pick(False, True):
+        indices, updates = s.input((batch, picks), int32), s.activated(s.input((batch, picks, depth), table.dtype))
+        s.sample[s.inputs.index(indices)] = torch.rand(batch, rows).argsort()[:, :picks].int()  # No row twice.
+        y = s.op("scatter", table, indices, updates)
+    else:
+        indices = s.op("abs", s.input((batch, picks), int32, 1 - rows, rows - 1))
+        y = s.op("gather", table, indices)
+    return s.any_step(y, [y])

@@ -17,6 +17,7 @@ from arm.compiler.backends.ethos_u.transposes import plan_transposes
 from arm.compiler.backends.ethos_u.tuning import tune
 from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.compiler.backends.ethos_u.vela_faults import avoid_vela_faults
+from arm.compiler.backends.ethos_u.waits import with_missing_waits
 from arm.compiler.passes.layout import choose_layouts
 from arm.compiler.passes.legalize import legalize
 from arm.compiler.passes.splits import split_convolutions
@@ -84,6 +85,7 @@ def compile_as_it_is(graph: Graph, options: Options, room: int | None = None) ->
     tosa, nodes = serialize_with_nodes(graph, options.debug_mode == "tosa")
     more_flags, result = _schedule(tosa, options, room)
     payload = _with_every_argument(result.payload, graph, options)
+    payload = replace(payload, commands=with_missing_waits(payload.commands))
     flags = [*vela.flags(options), *more_flags, f"--config={'/'.join(_short_path(options.vela_config))}"]
     specs = {
         "tosa_spec": options.target.tosa_spec.encode(),
