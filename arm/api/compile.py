@@ -28,6 +28,7 @@ from arm.frontend.signature import Sample, check_finite
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import interleaved
+from arm.ir.loops import LOOP_ENDS
 from arm.ir.passes import Progress, silent
 from arm.report.facts import layer_facts, program_facts
 
@@ -152,7 +153,7 @@ def _load(source: Source, request: Request, what: str, limit: int | None = None)
 
 def _precision(compiled: Compiled, options: Options) -> str:
     """That of the layers with weights. The int16 inside a norm or a softmax does not make a model mixed."""
-    if not options.quantize or all(node.op == "call" for node in compiled.program.union().nodes):
+    if not options.quantize or all(node.op in ("call", *LOOP_ENDS) for node in compiled.program.union().nodes):
         return "float"
     weighted = {each.precision for each in compiled.layers.values() if each.has_weights}
     if len(weighted) > 1 or (compiled.quantized and compiled.quantized.is_mixed):

@@ -37,12 +37,13 @@ class Target:
     int16_argmax: bool = True
     # Operators.
     has_gather: bool = True
-    has_loops: bool = True
+    has_loops: bool = True  # Inside a delegate.
     resizes: Literal["any", "by_powers_of_two", "nearest_by_2_4_8"] = "any"
     max_stride: int = TOSA_MAX_WINDOW  # Past these, Vela makes many small operators of one, or refuses it.
     max_dilation: int = TOSA_MAX_WINDOW
     max_padding: int = TOSA_MAX_WINDOW
     # What is fast.
+    max_unrolled_steps: int = 128  # Of a recurrent layer. A longer one is a loop on the CPU, around a delegate.
     macs: int = 0  # In each cycle.
     lanes: int = 8  # The channels that are multiplied at once.
     channels_last: bool = False  # It takes 4-D inputs in that layout.
@@ -67,6 +68,7 @@ _U85 = Target(
     max_stride=3,
     max_dilation=2,
     max_padding=127,
+    max_unrolled_steps=8,
     sums_channels=True,
     max_lone_window=24,
 )
@@ -85,6 +87,7 @@ _U55 = replace(
 )
 _U65 = replace(_U55, family="u65", system=System("Ethos_U65_High_End", "Dedicated_Sram_384KB", 2 << 20))
 _NPU_SIZES = {_U55: (32, 64, 128, 256), _U65: (256, 512), _U85: (128, 256, 512, 1024, 2048)}
+_CORTEX_M = Target("cortex-m", "cortex-m", has_loops=False, max_unrolled_steps=8, channels_last=True)
 _CORES = [f"cortex-m{model}" for model in ("0", "0plus", "3", "4", "7", "23", "33", "35p", "55", "85")]
 
 NPUS = [replace(npu, name=f"ethos-{npu.family}-{n}", macs=n) for npu, sizes in _NPU_SIZES.items() for n in sizes]
@@ -97,7 +100,7 @@ TARGETS = {
         Target("TOSA-1.0+FP", "tosa", is_hardware=False, integers=False, floats=True, int16=False),
         Target("TOSA-1.0+FP+bf16", "tosa", is_hardware=False, integers=False, floats=True, int16=False, bfloat16=True),
         Target("TOSA-1.0+INT+int16", "tosa", is_hardware=False, prefers_int16=True),
-        *(Target(core, "cortex-m", core=core, has_loops=False, channels_last=True) for core in _CORES),
+        *(replace(_CORTEX_M, name=core, core=core) for core in _CORES),
     )
 }
 

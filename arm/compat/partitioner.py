@@ -16,6 +16,7 @@ from arm.compat.exported import to_exported, with_float_edges
 from arm.compiler.pipeline import compile_program
 from arm.engines.simulator import checking_executor
 from arm.frontend.export import input_quantizers, is_quantized, spanning_samples
+from arm.frontend.files import MAX_RECURRENT_STEPS
 from arm.frontend.torch_source import TorchSource
 from arm.report.accuracy import Accuracy
 
@@ -41,6 +42,8 @@ class TOSAPartitioner(Partitioner):  # type: ignore[misc]
             options = replace(options, io="uint8")  # Or the edges are int8, which QuantizeInputs would lay bare.
         if not options.quantize and not options.target.floats:
             warnings.warn(f"The model is not quantized, so {options.target.name} can run no float layer.", stacklevel=4)
+        # exir is given a graph without loops.
+        options = replace(options, target=replace(options.target, max_unrolled_steps=MAX_RECURRENT_STEPS))
         source, samples = TorchSource.of(exported_program), spanning_samples(exported_program)
         compiled = compile_program(source, options, {"forward": samples})
         program = with_float_edges(compiled.program, options.target)

@@ -9,6 +9,7 @@ from arm.base.errors import Unsupported, blaming
 from arm.compiler.backends.backend import Backend
 from arm.compiler.partition import partitions
 from arm.ir.graph import Graph, Node, Origin, Value
+from arm.ir.loops import trips_of
 from arm.ir.passes import PassRunner, Refused
 from arm.ir.program import Delegate, DelegateCall, Program
 
@@ -30,23 +31,25 @@ def delegate(program: Program, places: Mapping[Node, Backend], runner: PassRunne
     """Each delegate trades cycles for RAM until its scratch fits in `room`, or is as small as it gets."""
     numbers, made = count(), defaultdict[Backend, list[Delegate]](list)
 
-    def call_of(part: Graph, backend: Backend) -> Node:
+    def call_of(part: Graph, backend: Backend, trips: int) -> Node:
         own = replace(runner, prefix=f"delegate_{next(numbers)}_")
         try:
             with blaming(f"the {backend.target.backend} backend"):
                 made[backend].append(backend.compile(own.run("legalize", backend.legalize, part), own, room))
         except Unsupported as error:
             raise Refused(_culprits(part, backend, str(error))) from None
-        outputs = tuple(map(replace, part.outputs))
-        return Node("delegate", tuple(part.inputs), outputs, DelegateCall(made[backend][-1]), part.nodes[0].origin)
+        latest, outputs = made[backend][-1], tuple(map(replace, part.outputs))
+        latest.cycles = latest.cycles and latest.cycles * trips
+        latest.layers = [replace(cost, cycles=cost.cycles * trips) for cost in latest.layers]
+        return Node("delegate", tuple(part.inputs), outputs, DelegateCall(latest), part.nodes[0].origin)
 
     def with_delegates(graph: Graph) -> Graph:
-        nodes, users, new = [], graph.users(), dict[Value, Value]()
+        nodes, users, trips, new = [], graph.users(), trips_of(graph), dict[Value, Value]()
         for backend, group in partitions(graph, places):
             steps = [(node, list(node.outputs)) for node in group]
             if backend:
                 part = graph.part(group, users)
-                steps = [(call_of(part, backend), part.outputs)]
+                steps = [(call_of(part, backend, trips[group[0]]), part.outputs)]
             for node, results in steps:
                 nodes.append(node.over(*(new.get(value, value) for value in node.inputs)))
                 new.update(zip(results, nodes[-1].outputs))

@@ -2,12 +2,20 @@
 
 import heapq
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 
 from arm.compiler.backends.backend import Backend
 from arm.ir.graph import Graph, Node
+from arm.ir.loops import LOOP_ENDS
 
 
 def partitions(graph: Graph, places: Mapping[Node, Backend]) -> Iterator[tuple[Backend | None, list[Node]]]:
+    """No node moves into a loop or out of one."""
+    for _, nodes in groupby(graph.nodes, lambda node: node.op in LOOP_ENDS and node):
+        yield from _in_turns(Graph([], list(nodes), []), places)
+
+
+def _in_turns(graph: Graph, places: Mapping[Node, Backend]) -> Iterator[tuple[Backend | None, list[Node]]]:
     """The CPU (None) and the backends alternate, and each does all that is ready before it hands over."""
     position = {node: index for index, node in enumerate(graph.nodes)}
     made = {value for node in graph.nodes for value in node.outputs}

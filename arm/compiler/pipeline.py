@@ -13,9 +13,10 @@ from arm.base.target import TARGETS
 from arm.compiler.backends.backend import Backend
 from arm.compiler.delegates import delegate
 from arm.compiler.dumps import dumping
-from arm.compiler.lowering.cpu_kernels import has_kernel, split_cpu_calls
+from arm.compiler.lowering.cpu_kernels import split_cpu_calls, stays_whole
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
+from arm.compiler.passes.loops import trim_loops
 from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place
 from arm.compiler.quantization.quantize import Quantized, quantize
 from arm.compiler.quantization.undelegated import quantize_cpu_layers
@@ -24,8 +25,10 @@ from arm.compiler.registry import backend_for
 from arm.formats.needs import needs
 from arm.formats.pte_writer import write_pte
 from arm.frontend.source import Source
+from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Origin
 from arm.ir.interpreter import Calls
+from arm.ir.loops import loops_of
 from arm.ir.passes import PassRunner, Progress, Refused, silent
 from arm.ir.program import NOT_DELEGATED, Placement, Program
 
@@ -58,7 +61,7 @@ def compile_program(source: Source, options: Options, samples: Calls, progress: 
     """`samples` is read several times."""
     progress("tracing")
     warnings: list[str] = []
-    keep = keeps(options.quantize) if options.delegate else has_kernel
+    keep = keeps(options.quantize) if options.delegate else partial(stays_whole, options.target)
     with dumping(options, progress) as (runner, delegates):
         traced = runner.run("import", source.trace, keep, warnings.append)
         attempt, program = _Pipeline(traced, options, samples, runner).run()
@@ -107,6 +110,7 @@ class _Pipeline:
             backends.append(backend_for(replace(options, target=TARGETS[target.core])))
         program = run("lower_to_tosa", lower_to_tosa, self.traced, target, options.quantize, on_cpu)
         passes = backends[0].passes(options.quantize, partial(_cycles, backends[0]))
+        passes = [trim_loops] * any(loops_of(program.union())) + passes
         program, quantized = self.runner.run_all(passes, program, target, options.quantize), None
         if options.quantize:
             quantized = quantize(program, self.samples, options, self.runner)
@@ -138,7 +142,11 @@ class _Pipeline:
     def delegated(self, attempt: _Attempt, room: int | None) -> Program:
         self.runner.progress("compiling for the target")
         program = self.runner.run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
-        return self.runner.run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=self.options.target))
+        run, target = self.runner.run, self.options.target
+        program = run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=target))
+        if any(begin.reason for begin, _ in loops_of(program.union())):  # The CPU's own, which have only now been made.
+            program = run("trim_loops", program.mapped, lambda g: trim_loops(g, Builder(target, simplify=False)))
+        return program
 
 
 def _not_yet_on_cpu(reasons: Mapping[Origin, str], on_cpu: Mapping[int, str]) -> dict[int, str]:

@@ -9,6 +9,7 @@ from arm.base.errors import Unsupported, blaming
 from arm.compiler.backends.backend import Backend
 from arm.ir.builder import Builder, producer, scalar_of
 from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
+from arm.ir.loops import LOOP_ENDS
 from arm.ir.operators import CONVOLUTIONS, ON_CPU
 from arm.ir.passes import Refused, rebuild
 from arm.ir.program import Placement, Program
@@ -50,13 +51,23 @@ def lookups_on_cpu(graph: Graph, backend: Backend) -> Graph:
     return rebuild(graph, Builder(backend.target, simplify=False), rewrite)
 
 
+def _views_at_loops(graph: Graph) -> set[Node]:
+    """Reshapes of what a loop gives, or for it alone. They cost the CPU nothing, where a delegate would copy."""
+    users, found = graph.users(), {node for node in graph.nodes if node.op in LOOP_ENDS}
+    views = [node for node in graph.nodes if node.op in ("reshape", "identity")] if found else []
+    found.update(node for node in views if node.inputs[0].node in found)
+    found.update(node for node in reversed(views) if found.issuperset(users.get(node.output, [node])))
+    return found
+
+
 def place(graph: Graph, backends: Sequence[Backend]) -> dict[Node, Backend]:
     """For each delegated node, the first backend that takes it. Raises Refused with the reasons of the first."""
     places: dict[Node, Backend] = {}
     refused: dict[Origin, str] = {}
+    views = _views_at_loops(graph)
     for node in graph.nodes:
         reasons = []
-        for backend in () if node.op in ON_CPU else backends:
+        for backend in () if node.op in ON_CPU or node in views else backends:
             if (reason := refusal(node, backend)) is None:
                 places[node] = backend
                 break

@@ -1,6 +1,7 @@
 """Our firmware on QEMU, with the simulator as its NPU."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -44,11 +45,13 @@ class Board:
         return list(map(from_bytes, inference.outputs, self.program.methods[method].outputs))
 
     def profile(self, inputs: Sequence[Tensor], method: str) -> list[tuple[str, int]]:
-        """Each step's name and instructions in one more call. Profiling adds a few."""
-        steps = self.needs.steps[method]
+        """Each step's name and instructions in one more call, over all trips of a loop. Profiling adds a few."""
+        steps, totals = self.needs.steps[method], Counter[tuple[int, int]]()
+        for step, layer, ticks in self._call(inputs, method, profile=True).layers:
+            totals[step, layer] += ticks
         return [
             (steps[step].name if layer == WHOLE_STEP else steps[step].layers[layer], ticks)
-            for step, layer, ticks in self._call(inputs, method, profile=True).layers
+            for (step, layer), ticks in totals.items()
             if layer != WHOLE_STEP or not steps[step].layers  # After a delegate's last layer there is only its return.
         ]
 

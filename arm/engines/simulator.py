@@ -1,5 +1,6 @@
 """Runs each delegate's own code on the simulator that its payload calls for, and holds it to the delegate's graph."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,8 +12,11 @@ from arm.formats.needs import ETHOS_U
 from arm.formats.tensors import to_bytes
 from arm.ir.graph import Value
 from arm.ir.interpreter import Executor, RunDelegate, evaluate, run_tosa
+from arm.ir.loops import trips_of
 from arm.ir.program import Delegate, Program
 from arm.simulator import run as npu
+
+_SIMULATED_TRIPS = 4  # A loop's first often carries only zeros, which would hide wrong weights.
 
 
 def refusal(delegate: Delegate) -> str | None:
@@ -32,18 +36,21 @@ def delegate_runner() -> RunDelegate:
 
 def checking_executor(program: Program) -> Executor:
     """Runs delegates by their graphs. Vela has faults that leave no sign, so each one's first call is simulated."""
-    unchecked = {delegate for delegate in program.delegates() if refusal(delegate) is None}
+    unchecked = Counter(delegate for delegate in program.delegates() if refusal(delegate) is None)
+    for node, trips in trips_of(program.union()).items():
+        if node.op == "delegate" and node.attrs.delegate in unchecked:
+            unchecked[node.attrs.delegate] = min(trips, _SIMULATED_TRIPS)
 
     def run_and_compare(delegate: Delegate, inputs: list[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
         assert delegate.graph
         expected = run_tosa(delegate.graph, inputs)
         given, wanted = ([*map(_memory, tensors)] for tensors in (inputs, expected))
-        if delegate in unchecked and npu.run_payload(delegate.payload, given) != wanted:
+        if unchecked[delegate] > 0 and npu.run_payload(delegate.payload, given) != wanted:
             raise CheckError(
                 "Vela's command stream does not compute what its TOSA graph does, so no program was written. Please"
                 " report the model. Another precision may avoid the fault."
             )
-        unchecked.discard(delegate)
+        unchecked[delegate] -= 1
         return expected
 
     return Executor(program, partial(evaluate, run_delegate=run_and_compare))

@@ -50,6 +50,9 @@ _QUANTIZED = "quantize_per_tensor dequantize_per_tensor quantize_per_channel deq
 TO_DIM_ORDER = "dim_order_ops::_to_dim_order_copy.out"
 CLONE_DIM_ORDER = "dim_order_ops::_clone_dim_order.out"
 COPY = "aten::copy_"
+# Of a counted loop. All but TAKE_PART are built in to the stock runtime.
+COUNT, COMPARE = "executorch_prim::add.Scalar", "executorch_prim::eq.Scalar"
+TAKE_PART, PUT_PART = "aten::narrow_copy.out", "executorch_prim::et_copy_index.tensor"
 STOCK_KERNELS = frozenset(
     [f"aten::{name}" for name in _PORTABLE.split()]
     + [f"quantized_decomposed::{name}.out" for name in _QUANTIZED.split()]

@@ -12,7 +12,7 @@ from arm.formats.container import payload_of, reporting_damage, unpack
 from arm.formats.flatbuffer import Table
 from arm.formats.layout import aligned
 from arm.formats.memory_mode import MemoryMode, memory_mode_of
-from arm.formats.operators import symbol_for, without_lesser
+from arm.formats.operators import COUNTER, symbol_for, without_lesser
 
 ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
 ARENA_ALIGNMENT = 32
@@ -112,6 +112,7 @@ def _add_method(found: Needs, program: Table, plan: Table) -> None:
     planned_bytes = sum(aligned(size, _PLANNED_ALIGNMENT) for size in plan["non_const_buffer_sizes"][1:])
     found.planned_bytes = max(found.planned_bytes, planned_bytes)
     steps = found.steps[plan["name"]] = []
+    counters = _counters(plan)
     for kind, call in (step["instr_args"] for chain in plan["chains"] for step in chain["instructions"]):
         if kind == "DelegateCall":
             found.step_words += _STEP_WORDS + _ARGUMENT_WORDS * len(call["args"])
@@ -120,16 +121,24 @@ def _add_method(found: Needs, program: Table, plan: Table) -> None:
         else:
             found.step_words += _STEP_WORDS + _OPERANDS_WORDS
             found.step_bytes += _OPERANDS_BYTES
-            steps.append(_add_operator(found, plan, call) if kind == "KernelCall" else Instruction(kind))
+            steps.append(_add_operator(found, plan, call, counters) if kind == "KernelCall" else Instruction(kind))
 
 
-def _add_operator(found: Needs, plan: Table, call: Table) -> Instruction:
+def _add_operator(found: Needs, plan: Table, call: Table, counters: set[int]) -> Instruction:
     name = "{name}.{overload}".format(**plan["operators"][call["op_index"]])
-    if symbol := symbol_for(name, [_argument(plan, index) for index in call["args"]]):
+    arguments = [COUNTER if index in counters else _argument(plan, index) for index in call["args"]]
+    if symbol := symbol_for(name, arguments):
         found.symbols.append(symbol)
     else:
         found.missing_operators.append(name.rstrip("."))
     return Instruction(name.rstrip("."))
+
+
+def _counters(plan: Table) -> set[int]:
+    """The values that count a loop's trips."""
+    counts = {at for at, operator in enumerate(plan["operators"]) if operator["name"] == "executorch_prim::add"}
+    steps = (step["instr_args"] for chain in plan["chains"] for step in chain["instructions"]) if counts else ()
+    return {call["args"][-1] for kind, call in steps if kind == "KernelCall" and call["op_index"] in counts}
 
 
 def _argument(plan: Table, index: int) -> Any:

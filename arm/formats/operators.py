@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from arm.formats.flatbuffer import Table
 
 MAX_AXES, MAX_JOINED = 8, 5
+COUNTER = object()  # The argument that counts a loop's trips.
 _INT32, _INT64, _FLOAT32, _BOOL, _BFLOAT16 = 3, 4, 6, 11, 15
 _KNOWN_TYPES = {*range(8), _BOOL, _BFLOAT16}
 _INTEGERS = {*range(_INT64 + 1), _BOOL}
@@ -45,10 +46,12 @@ def _is_row_major(tensor: Table) -> bool:
 
 
 def _is_kind(kind: str, arguments: Sequence[Any]) -> bool:
-    """Whether operators.cc prepares this kind of operator for these tensors."""
+    """Whether operators.cc or loop.cc prepares this kind of operator for these tensors."""
     tensors = [each for each in arguments if isinstance(each, dict)]
     if any(tensor["scalar_type"] not in _KNOWN_TYPES for tensor in tensors):
         return False
+    if kind in ("count", "compare", "take_part", "put_part"):
+        return COUNTER in arguments and all(map(_is_row_major, tensors))
     source, result = tensors[kind == "copy"], tensors[-1]
     given, wanted = int(source["scalar_type"]), int(result["scalar_type"])
     if kind == "quantize":

@@ -14,13 +14,14 @@ from arm.formats.flatbuffer import Table
 from arm.formats.needs import method_plans
 from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, scale_prefix
 from arm.formats.tensors import DTYPES, from_bytes, value_of
-from arm.ir.attributes import Branch, Call, InputRef, Limits
+from arm.ir.attributes import Branch, Call, InputRef, Limits, Trips
 from arm.ir.graph import Graph, Node, Origin, Quant, Value
 from arm.ir.memory import dim_order
 from arm.ir.program import Delegate, DelegateCall, Method, Program, State
 
 aten = torch.ops.aten
 _REQUANTIZE = re.compile(r"(?:cortex_m|quantized_decomposed)::(quantize|dequantize)_per_tensor\.out")
+_FOREIGN_LOOP = "The program has a kind of loop that only the stock ExecuTorch runtime can run."
 _IN_PLACE = {"aten::index_put_": "aten::index_put.out"}
 
 
@@ -77,7 +78,9 @@ class _Reader:
     def _run(self, at: int, end: int) -> None:
         while at < end:
             (kind, step), at = self.steps[at], at + 1
-            if kind == "KernelCall":
+            if self._calls(at - 1, kernels.COUNT):
+                at = self._loop(at - 1, end)
+            elif kind == "KernelCall":
                 self._kernel(self.operators[step["op_index"]], step["args"])
             elif kind == "DelegateCall":
                 self._delegate(self.plan["delegates"][step["delegate_index"]], step["args"])
@@ -87,12 +90,52 @@ class _Reader:
             elif kind == "JumpFalseCall":
                 at = self._cond(step, at, end)
 
+    def _calls(self, at: int, kernel: str) -> bool:
+        kind, step = self.steps[at]
+        return bool(kind == "KernelCall" and self.operators[step["op_index"]] == kernel)
+
+    def _loop(self, start: int, limit: int) -> int:
+        """Reads a loop as the writer makes it, and gives the step after it."""
+        end = next((at for at in range(start + 3, limit) if self.steps[at][0] == "JumpFalseCall"), None)
+        if end is None or not (self._calls(end - 2, kernels.COUNT) and self._calls(end - 1, kernels.COMPARE)):
+            raise InputError(_FOREIGN_LOOP)
+        top = self.steps[end][1]["destination_instruction"]
+        if not start < top < end or not all(self._calls(at, kernels.COPY) for at in range(start + 1, top)):
+            raise InputError(_FOREIGN_LOOP)
+        args = {at: self.steps[at][1].get("args", ()) for at in range(start, end)}
+        counter, homes = args[start][2], [args[at][0] for at in range(start + 1, top)]
+        first, step, last = (self.values[i][1]["value"] for i in (args[start][0], args[end - 2][1], args[end - 1][1]))
+        takes = [at for at in range(top, end) if self._calls(at, kernels.TAKE_PART) and args[at][2] == counter]
+        trips = Trips(abs(last - first), len(homes), step < 0)
+        sizes = {self._type(args[at][0]).shape[0] for at in takes}
+        if sizes != {trips.count} or (first, step, last) not in ((0, 1, trips.count), (trips.count - 1, -1, -1)):
+            raise InputError(_FOREIGN_LOOP)
+
+        self._run(start + 1, top)
+        kept = [*homes, *(args[at][0] for at in takes)]
+        operands = tuple(map(self._read, kept))
+        inner = tuple(map(self._write, [*homes, *(args[at][-1] for at in takes)]))
+        self.nodes.append(Node("loop_begin", operands, inner, trips))
+        lasting = {self._place(index): self.memory[self._place(index)] for index in kept[len(homes) :]}
+        collected, parts = [], []
+        for at in range(top + len(takes), end - 2):
+            if self._calls(at, kernels.PUT_PART):
+                collected.append(args[at][0])
+                parts.append(self._read(args[at][1]))
+            else:
+                self._run(at, at + 1)
+        if any(self.memory[place] is not value for place, value in lasting.items()):
+            raise ValueError("a loop overwrites a sequence that it reads")
+        operands = (*map(self._read, homes), *parts)
+        self.nodes.append(Node("loop_end", operands, tuple(map(self._write, homes + collected)), trips))
+        return end + 1
+
     def _cond(self, jump: Table, start: int, limit: int) -> int:
         """Reads both branches, and gives the step after them. The first ends in a jump over the second."""
         middle = jump["destination_instruction"]
         kind, skip = self.steps[middle - 1]
         if kind != "JumpFalseCall" or not start < middle <= skip["destination_instruction"] <= limit:
-            raise InputError("The program has a loop on the CPU, which only the stock ExecuTorch runtime can run.")
+            raise InputError(_FOREIGN_LOOP)
         end: int = skip["destination_instruction"]
         predicate = self._read(jump["cond_value_index"])
         nodes, memory = self.nodes, self.memory

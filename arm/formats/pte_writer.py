@@ -13,7 +13,7 @@ from arm.formats.flatbuffer import Table
 from arm.formats.layout import aligned
 from arm.formats.memory_plan import Block, plan_memory
 from arm.formats.tensors import DTYPE_CODES, table_of, to_bytes
-from arm.ir.attributes import Call, InputRef
+from arm.ir.attributes import Call, InputRef, Trips
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.memory import dim_order, is_contiguous, quantize_arguments
 from arm.ir.program import DelegateCall, Method, Program
@@ -23,6 +23,7 @@ INPUT_COUNT = "input_count"
 FAST_SCRATCH_BYTES = "fast_scratch_bytes"
 
 _BEFORE_FIRST_STEP = -1
+_DYNAMIC_BOUND = 1
 _SCALAR_KINDS = {bool: "Bool", int: "Int", float: "Double", str: "String"}
 _LIST_KINDS = {"bool": "BoolList", "int": "IntList", "float": "DoubleList"}
 _LIST_KINDS |= {"Tensor": "TensorList", "Optional[Tensor]": "OptionalTensorList"}
@@ -37,6 +38,20 @@ class _Tensor:
     type: Value
     block: Block | None
     table: Table
+
+
+@dataclass(frozen=True)
+class _Variable:
+    """A number of the file that instructions write."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class _Loop:
+    counter: _Variable
+    top: int  # The first instruction of each trip.
+    carried: list[_Tensor]
 
 
 def write_pte(program: Program, options: Options) -> bytes:
@@ -133,15 +148,13 @@ class _Method:
         self.tensors: list[_Tensor] = []
         self.held: dict[Value, tuple[_Tensor, ...]] = {}  # One tensor for each dim order that it was needed in.
         self.in_place: dict[Block | None, set[Block | None]] = {}  # The inputs that a delegate's output may overwrite.
+        self.loops: list[_Loop] = []  # The one that has begun and not yet ended, if any.
 
     def plan(self, name: str, method: Method) -> Table:
         inputs = [self._planned(value, _BEFORE_FIRST_STEP) for value in method.inputs]
         states = {state: self._state(state, value) for state, value in method.loads.items()}
         results = self._graph(method.graph, [*inputs, *states.values()], [*method.outputs, *method.loads.values()])
-        # What a state held must be saved if it is needed after the state has changed.
-        updates = zip(states.values(), results[len(method.outputs) :])
-        changing = {state.block for state, new in updates if new.block is not state.block}
-        results = [self._copy(r, self._planned(r.type)) if r.block in changing else r for r in results]
+        results = self._saved(results, list(states.values()))
         outputs = results[: len(method.outputs)]
         self._store(results[len(outputs) :], list(states.values()))
         self._use(outputs)
@@ -170,6 +183,8 @@ class _Method:
         self.held = {value: (tensor,) for value, tensor in zip(graph.inputs, inputs, strict=True)}
         emitters: dict[str, Callable[[Node], list[_Tensor]]] = {"call": self._call, "delegate": self._delegate}
         emitters["quantize"] = emitters["dequantize"] = self._requantize
+        emitters["reshape"] = emitters["identity"] = lambda node: [self._view(self._laid(node.inputs[0]), node.output)]
+        emitters |= {"loop_begin": self._begin_loop, "loop_end": self._end_loop}
         for node in graph.pruned().nodes:
             start, results = len(self.steps), emitters[node.op](node)
             if len(self.steps) > start:
@@ -181,7 +196,7 @@ class _Method:
         delegate = node.attrs.delegate
         inputs = [self._laid(value, dim_order(value)) for value in node.inputs]
         outputs = [self._planned(value) for value in node.outputs]
-        for j, output in enumerate(outputs) if self.file.states else ():
+        for j, output in enumerate(outputs) if self.file.states or self.loops else ():
             unsafe = {x.block for i, x in enumerate(inputs) if not delegate.may_overwrite(j, i)}
             self.in_place[output.block] = {x.block for x in inputs} - unsafe
         self._step("DelegateCall", {"delegate_index": len(self.delegates)}, [*inputs, *outputs])
@@ -189,6 +204,40 @@ class _Method:
         processed = {"index": _intern(self.file.payloads, bytes(delegate.payload))}
         self.delegates.append({"id": delegate.backend, "processed": processed, "compile_specs": specs})
         return outputs
+
+    def _begin_loop(self, node: Node[Trips]) -> list[_Tensor]:
+        """arm/runtime/loop.cc shows the instructions."""
+        trips, operands, counter = node.attrs, list(map(self._laid, node.inputs)), self._variable("Int")
+        self._kernel(kernels.COUNT, [trips.count - 1 if trips.backwards else 0, 0, counter])
+        results = [self._copy(x, self._planned(y)) for x, y in zip(operands[: trips.carried], node.outputs)]
+        self.loops.append(_Loop(counter, len(self.steps), list(results)))
+        for x, y in zip(operands[trips.carried :], node.outputs[trips.carried :]):
+            row = self._planned(Value((1, *y.shape), y.dtype))
+            self._kernel(kernels.TAKE_PART, [self._rows(x, y, trips), 0, counter, 1, row, row])
+            results.append(self._view(row, y))
+        return results
+
+    def _end_loop(self, node: Node[Trips]) -> list[_Tensor]:
+        trips, operands, loop = node.attrs, list(map(self._laid, node.inputs)), self.loops.pop()
+        collected = [self._planned(y, loop.top - 1) for y in node.outputs[trips.carried :]]
+        for whole, part in zip(collected, operands[trips.carried :]):
+            rows = self._rows(whole, part.type, trips)
+            rows.table["shape_dynamism"] = _DYNAMIC_BOUND  # The stock kernel makes this view end at the trip's row.
+            self._kernel(kernels.PUT_PART, [rows, part, loop.counter])
+        self._store(self._saved(operands[: trips.carried], loop.carried), loop.carried)
+        done = self._variable("Bool")
+        self._kernel(kernels.COUNT, [loop.counter, -1 if trips.backwards else 1, loop.counter])
+        self._kernel(kernels.COMPARE, [loop.counter, -1 if trips.backwards else trips.count, done])
+        self._use([x for x in self.tensors if x.block and x.block.first < loop.top <= x.block.last] + loop.carried)
+        self.steps.append(("JumpFalseCall", {"cond_value_index": done.index, "destination_instruction": loop.top}))
+        return [*loop.carried, *collected]
+
+    def _rows(self, whole: _Tensor, part: Value, trips: Trips) -> _Tensor:
+        return self._view(whole, Value((trips.count, *part.shape), part.dtype))
+
+    def _variable(self, kind: str) -> _Variable:
+        self.values.append((kind, {"value": 0}))
+        return _Variable(len(self.values) - 1)
 
     def _requantize(self, node: Node) -> list[_Tensor]:
         (value,) = node.inputs
@@ -246,6 +295,12 @@ class _Method:
             return {"float": float, "bool": bool}.get(str(kind), lambda same: same)(item)
 
         return convert(formal.type, given)
+
+    def _saved(self, results: Sequence[_Tensor], states: Sequence[_Tensor]) -> list[_Tensor]:
+        """What a state held must be saved if it is needed after the state has changed. The last results are the new."""
+        updates = zip(reversed(states), reversed(results))
+        changing = {state.block for state, new in updates if new.block is not state.block}
+        return [self._copy(r, self._planned(r.type)) if r.block in changing else r for r in results]
 
     def _store(self, results: Sequence[_Tensor], states: Sequence[_Tensor]) -> None:
         """A state's next value is made in its place if the old one is done with by then, and else copied there."""
@@ -322,7 +377,7 @@ class _Method:
 
     def _index(self, item: Any) -> int:
         """The place among the method's values of a tensor, a scalar, None or a pair (kind of list, items)."""
-        if isinstance(item, _Tensor):
+        if isinstance(item, _Tensor | _Variable):
             return item.index
         if isinstance(item, tuple):
             kind, item = item

@@ -1,9 +1,10 @@
 """Runs torch.export, explains its failures, and answers questions about the inputs of what it gives."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterable
-from contextlib import redirect_stderr
+from contextlib import nullcontext, redirect_stderr
 from typing import Any, cast
 
 import torch
@@ -16,6 +17,7 @@ from arm.base.errors import InputError
 from arm.frontend.files import check_operator_count
 from arm.frontend.model import Arguments, Model, blame, tensors_in
 from arm.frontend.origins import add_missing_sources
+from arm.frontend.recurrent import CountingSteps, WithStandIns, remove_stand_ins
 
 _SPREADS = (1 / 4, 1 / 8, 1 / 8, 1 / 16)  # Standard deviations of noise, as parts of an input's range.
 
@@ -34,13 +36,15 @@ def export(model: Model, notes: list[str], try_strict: bool = True, needs_result
             return model.source
     if any(hasattr(layer, "calculate_qparams") for layer in model.module.modules()):
         raise InputError(f"{model.name}: it is prepared for quantization, and not converted. Call convert_pt2e on it.")
-    with model.evaluating(), _Counter(model.name):  # Far quicker than tracing, and its errors are plainer.
+    steps = CountingSteps(model.name)
+    with model.evaluating(), _Counter(model.name), steps:  # Far quicker than tracing, and its errors are plainer.
         if not model(model.signature.examples) and needs_result:
             raise InputError(f"{model.name}: the model returns no tensor. Make forward() return its result.")
     failures = []
     for strict in (False, True)[: 1 + try_strict]:
         try:
-            return _trace(model, strict, notes)
+            with WithStandIns() if steps.found_long_layer and not strict else nullcontext():
+                return _trace(model, strict, notes)
         except Exception as error:
             failures.append(error)
     fix = "Change the model until torch.export.export takes it; --debug shows the whole error."
@@ -122,10 +126,15 @@ def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
             exported = torch.export.export(model.module, args, kwargs, strict=strict)
     finally:
         hook.remove()
+    remove_stand_ins(exported)
     add_missing_sources(exported, model.module)
     for message in (str(warning.message) for warning in caught):
-        if "assigned during export" in message and _remembers(model):
-            notes.append(f"{message.split('. ')[0]}, so it is not kept between calls. Use register_buffer for state.")
+        named = re.findall(r"self\.[^ ,]+", message) if "assigned during export" in message else []
+        # A recurrent layer lists its own weights there.
+        if (names := [name for name in named if "._flat_weights[" not in name]) and _remembers(model):
+            subject = f"attributes {', '.join(names)} were" if len(names) > 1 else f"attribute {names[0]} was"
+            fix = "Use register_buffer for state."
+            notes.append(f"The tensor {subject} assigned during export, so it is not kept between calls. {fix}")
     return exported
 
 

@@ -20,14 +20,13 @@ from torch.utils._pytree import tree_leaves
 
 from arm.base.errors import ArmError, InputError
 from arm.frontend.export import example_inputs
+from arm.frontend.files import MAX_UNROLLED_STEPS
 from arm.frontend.origins import origin_of
 from arm.frontend.trace_complex import Pair, call_with_complex, involves_complex
 from arm.frontend.trace_recorder import Keep, Recorder
 from arm.ir.attributes import Loop
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.program import Method
-
-_MAX_UNROLLED_STEPS = 1000
 
 
 class _Runner(Interpreter):
@@ -46,6 +45,7 @@ class _Runner(Interpreter):
             return self._control_flow(target.name(), args)
         if involves_complex(target, node.meta.get("val"), args):
             return call_with_complex(self.recorder, target, args, kwargs)
+        self.recorder.steps.add(target, args)
         return target(*args, **kwargs)
 
     def _control_flow(self, name: str, args: tuple[Any, ...]) -> Any:
@@ -71,14 +71,14 @@ class _Runner(Interpreter):
         return tuple(torch.where(predicate.reshape(()).bool(), a, b) for a, b in pairs)
 
     def _while_loop(self, cond: GraphModule, body: GraphModule, carried: Sequence[Any], extra: Sequence[Any]) -> Any:
-        for _ in range(_MAX_UNROLLED_STEPS):
+        for _ in range(MAX_UNROLLED_STEPS):
             (goes_on,) = tree_leaves(self._inline(cond, (*carried, *extra)))
             if not self.recorder.is_constant(goes_on):
                 return self._varying_loop(cond, body, carried, extra)
             if not goes_on:
                 return carried
             carried = self._inline(body, (*carried, *extra))
-        raise self.recorder.refusal(f"this while_loop takes more than {_MAX_UNROLLED_STEPS} steps")
+        raise self.recorder.refusal(f"this while_loop takes more than {MAX_UNROLLED_STEPS} steps")
 
     def _varying_loop(self, cond: GraphModule, body: GraphModule, carried: Sequence[Any], extra: Sequence[Any]) -> Any:
         """One call that holds both graphs. What they read from outside is carried too, unchanged."""

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm.base.errors import InputError
 from arm.frontend.model import Arguments
+from arm.frontend.recurrent import StepCounter
 from arm.frontend.trace_decompositions import CANONICAL, EXPANSIONS, decomposition_of
 from arm.ir.attributes import Call, InputRef, Loop
 from arm.ir.builder import inverse, with_axis
@@ -84,6 +85,7 @@ class Recorder(TorchDispatchMode):
         self.keep = keep
         self.nodes: list[Node] = []
         self.origin = Origin()
+        self.steps = StepCounter(self.refusal)
         self._tracked: dict[int, _Tracked] = {}
         self._splitting: list[OpOverload] = []
 

@@ -127,6 +127,12 @@ class Loop(Attributes):
     body_graph: Graph
 
 
+class Trips(Attributes):
+    count: int
+    carried: int  # How many of the first operands and results.
+    backwards: bool = False  # The first trip has the last part of each sequence.
+
+
 class ModelQuant(Attributes):
     quant: Quant
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from arm.base.errors import CheckError, InputError
-from arm.ir.attributes import Branch, Call, Limits, Loop
+from arm.ir.attributes import Branch, Call, Limits, Loop, Trips
 from arm.ir.builtin import KERNELS
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.memory import decoded, dequantized, encoded, from_memory, quantized, run_on_memory, to_memory
@@ -50,7 +50,7 @@ def evaluate(node: Node, operands: Sequence[Tensor], run_delegate: RunDelegate |
 def run(
     graph: Graph, inputs: Sequence[Tensor], visit: Visitor | None = None, evaluate: Evaluator = evaluate
 ) -> list[Tensor]:
-    """`visit` sees each input and each result, and what it returns is used in its place."""
+    """`visit` sees each input and each result, on each trip of a loop, and what it returns is used in its place."""
     tensors: dict[Value, Tensor] = {}
     last_reader = {value: node for node in graph.nodes for value in node.inputs} | dict.fromkeys(graph.outputs)
 
@@ -60,12 +60,35 @@ def run(
     def write(values: Sequence[Value], results: Sequence[Tensor]) -> None:
         tensors.update((v, visit(v, x) if visit else x) for v, x in zip(values, results, strict=True))
 
+    def loop(begin: Node[Trips], body: Sequence[Node], end: Node[Trips]) -> None:
+        count, carried, operands = begin.attrs.count, begin.attrs.carried, [read(value) for value in begin.inputs]
+        held, collected = operands[:carried], []
+        sequences = [x.reshape(count, *v.shape).unbind() for x, v in zip(operands[carried:], begin.outputs[carried:])]
+        order = slice(None, None, -1 if begin.attrs.backwards else 1)
+        for trip in range(count)[order]:
+            write(begin.outputs, [*held, *(parts[trip] for parts in sequences)])
+            for node in body:
+                write(node.outputs, evaluate(node, [read(value) for value in node.inputs]))
+            held = [read(value) for value in end.inputs[:carried]]
+            collected.append([read(value) for value in end.inputs[carried:]])
+        wholes = zip(zip(*collected[order]), end.outputs[carried:])
+        write(end.outputs, [*held, *(torch.stack(parts).reshape(value.shape) for parts, value in wholes)])
+
     write(graph.inputs, inputs)
+    pending: list[Node] = []  # The nodes of a loop run when its end is found.
     for node in graph.nodes:
-        write(node.outputs, evaluate(node, [read(value) for value in node.inputs]))
-        for value in node.inputs:
-            if last_reader[value] is node:
-                tensors.pop(value, None)
+        pending.append(node)
+        if node.op == "loop_end":
+            loop(pending[0], pending[1:-1], node)
+        elif pending[0].op == "loop_begin":
+            continue
+        else:
+            write(node.outputs, evaluate(node, [read(value) for value in node.inputs]))
+        for done in pending:
+            for value in done.inputs:
+                if last_reader[value] is done:
+                    tensors.pop(value, None)
+        pending.clear()
     return [read(value) for value in graph.outputs]
 
 

@@ -145,6 +145,7 @@ OPERATORS: dict[str, Operator] = {
     # What the runtime does itself. It converts memory to memory, by the `quant` of the integer side.
     "call": Operator([], None, attrs.Call, Trait.ON_CPU),
     **_each("quantize dequantize", Operator([], shapes.broadcast, attrs.Limits, Trait.ON_CPU)),
+    **_each("loop_begin loop_end", Operator([], None, attrs.Trips, Trait.ON_CPU)),  # See loops.py.
     # A delegate sees its arguments as raw memory, so its own values may have other shapes of the same size.
     "delegate": Operator([], None, DelegateCall, Trait.ON_CPU),
 }

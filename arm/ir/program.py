@@ -40,7 +40,7 @@ class Delegate:
     compile_specs: dict[str, bytes] = field(default_factory=dict)
     scratch_bytes: int = 0
     fast_scratch_bytes: int = 0
-    cycles: int | None = None
+    cycles: int | None = None  # In a loop, these and its layers' are of all trips.
     layers: list[LayerCost] = field(default_factory=list)
     may_overwrite: Callable[[int, int], bool] = lambda output, input: False  # Whether the two may be one buffer.
     debug_database: str = ""

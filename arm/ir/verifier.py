@@ -6,6 +6,7 @@ from contextlib import suppress
 import torch
 
 from arm.base.errors import Unsupported
+from arm.ir.attributes import Trips
 from arm.ir.graph import Graph, Node, Shape, Value, dtype_name
 from arm.ir.operators import MAX_BYTES, MAX_RANK, MAX_TENSOR_LIST, MOVES, OPERATORS, TYPE_NAMES
 from arm.ir.program import Program
@@ -33,6 +34,7 @@ def verify(ir: Graph | Program) -> None:
         for graph in node.attrs.graphs():
             verify(graph)
     need(all(value in defined or value.data is not None for value in ir.outputs), "an output is undefined")
+    _check_loops([node for node in ir.nodes if isinstance(node.attrs, Trips)])
 
 
 def check_tosa(node: Node) -> None:
@@ -81,6 +83,17 @@ def _check_types(node: Node) -> None:
         if name.endswith("_zp") and node.op != "rescale":
             fits = -128 <= zero_point <= 127 if names[0] == "int8" else not zero_point
             need(fits, f"{node.op.upper()} takes no {name} of {zero_point}")
+
+
+def _check_loops(ends: Sequence[Node[Trips]]) -> None:
+    need([node.op for node in ends] == ["loop_begin", "loop_end"] * (len(ends) // 2), "a loop lacks one of its ends")
+    for begin, end in zip(ends[::2], ends[1::2]):
+        count, carried = begin.attrs.count, begin.attrs.carried
+        first, *others = (_types(side[:carried]) for node in (begin, end) for side in (node.inputs, node.outputs))
+        need(begin.attrs == end.attrs and all(each == first for each in others), "a loop changes what it carries")
+        for wholes, parts in ((begin.inputs, begin.outputs), (end.outputs, end.inputs)):
+            for whole, part in zip(wholes[carried:], parts[carried:], strict=True):
+                need((whole.numel, whole.dtype) == (count * part.numel, part.dtype), "a loop's parts are not its whole")
 
 
 def _check_control_flow(node: Node) -> None:

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import cast
 
 from arm.formats.needs import needs
 from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
+from arm.ir.loops import loops_of
 from arm.ir.memory import dim_order
 from arm.ir.program import NOT_DELEGATED, Method, Placement, Program
 from arm.report.schema import VERSION, LayerFacts, MemoryFacts, MethodFacts, Named, Report, TensorFacts
@@ -128,7 +129,7 @@ def _origin(node: Node | None) -> Origin:
 
 def _moments(graph: Graph) -> Iterator[_Moment]:
     """A delegate has a buffer of its own, so the one for the tensors outside counts in full while it runs."""
-    steps = list(_alive(graph, [[node] for node in graph.nodes]))
+    steps = list(_with_loops(graph, _alive(graph, [[node] for node in graph.nodes])))
     outside = max((values for _, values in steps), key=_bytes, default=[])
     for (node,), alive in steps:
         delegate = node.attrs.delegate if node.op == "delegate" else None
@@ -145,6 +146,19 @@ def _moments(graph: Graph) -> Iterator[_Moment]:
         else:
             for origin, values in inside:
                 yield origin, _bytes(outside + values), outside + values
+
+
+def _with_loops(
+    graph: Graph, steps: Iterable[tuple[list[Node], list[Value]]]
+) -> Iterator[tuple[list[Node], list[Value]]]:
+    """A loop holds its sequences, and what it collects, through all of its body. Its views take no memory."""
+    ends, held = dict(loops_of(graph)), list[Value]()
+    for (node,), alive in steps:
+        if node in ends:
+            held = [*node.inputs[node.attrs.carried :], *ends[node].outputs[node.attrs.carried :]]
+        is_view = node.op in ("reshape", "identity")
+        yield [node], [value for value in dict.fromkeys(alive + held) if not (is_view and value in node.inputs)]
+        held = [] if node.op == "loop_end" else held
 
 
 def _bytes(values: list[Value]) -> int:

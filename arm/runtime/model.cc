@@ -48,11 +48,22 @@ void load_move(Program& program, uint32_t call, Step& step) {
   step.kernel = &kMove.kernel;
 }
 
-void load_jump(Program& program, uint32_t call, Step& step, uint32_t index, uint32_t step_count) {
+// `after_loops` is the first step that no loop so far holds.
+void load_jump(Program& program, uint32_t call, Step& step, uint32_t index, uint32_t step_count,
+               uint32_t& after_loops) {
   const uint32_t condition = program.word_field(call, schema::Jump::kCondition);
   step.size = program.word_field(call, schema::Jump::kDestination);
   program.require(step.size <= step_count);
-  program.require(step.size > index, ARM_AOT_UNSUPPORTED);  // Without loops, every run ends.
+  // Only a counted loop may jump back, and none into another, so every run ends.
+  const uint32_t trips = step.operands().trips = program.loop.trips;
+  program.require(trips ? condition == program.loop.done && after_loops <= step.size && step.size < index
+                        : step.size > index,
+                  ARM_AOT_UNSUPPORTED);
+  if (trips) {
+    program.loop = {};
+    after_loops = index + 1;
+    return;
+  }
   Tensor& flags = step.operands().from;
   if (program.value_type(condition) != schema::kBool) {
     program.tensor(condition, flags);
@@ -163,7 +174,7 @@ void load_steps(arm_aot_model& model, Program& program) {
   auto* step = static_cast<Step*>(model.config.arena);
   for (uint32_t method = 0; method < model.internal.method_count && !program.status; ++method) {
     const uint32_t instructions = open_instructions(program, method), count = program.length(instructions);
-    for (uint32_t i = 0; i < count && !program.status; ++i, step = step->next()) {
+    for (uint32_t i = 0, after_loops = 0; i < count && !program.status; ++i, step = step->next()) {
       const uint32_t instruction = program.table_in(instructions, i);
       const uint32_t type = program.byte_field(instruction, schema::Union::kType);
       const uint32_t call = program.child(instruction, schema::Union::kValue);
@@ -176,11 +187,12 @@ void load_steps(arm_aot_model& model, Program& program) {
       } else if (type == schema::kMoveCall) {
         load_move(program, call, *step);
       } else if (type == schema::kJumpFalseCall) {
-        load_jump(program, call, *step, i, count);
+        load_jump(program, call, *step, i, count, after_loops);
       } else {
         program.require(type == schema::kFreeCall);  // It stays a jump that is never taken.
       }
     }
+    program.require(!program.loop.counter, ARM_AOT_UNSUPPORTED);
   }
   program.require(reserve(model, program, scratch), ARM_AOT_ARENA_TOO_SMALL);
 }
@@ -363,8 +375,9 @@ Status arm_aot_reset(arm_aot_model* model) {
 
 Status arm_aot_run(arm_aot_model* model) {
   if (!model->internal.loaded) return ARM_AOT_BAD_ARGUMENT;
-  auto* step = reinterpret_cast<Step*>(model->internal.steps);
-  for (uint32_t i = 0, next = 0; i < model->internal.step_count; ++i, step = step->next()) {
+  Step* step = nullptr;
+  for (uint32_t i = 0, next = 0, trips = 0; i < model->internal.step_count; ++i) {
+    step = i ? step->next() : reinterpret_cast<Step*>(model->internal.steps);
     if (i < next) continue;
     const DelegateCall call = call_of(*model, *step, i, model->internal.scratch);
     Status status = ARM_AOT_OK;
@@ -372,6 +385,13 @@ Status arm_aot_run(arm_aot_model* model) {
       status = reinterpret_cast<const Delegate*>(step->kernel)->run(call);
     } else if (step->kernel) {
       status = reinterpret_cast<const Operator*>(step->kernel)->run(step->operands());
+    } else if (step->operands().trips) {
+      if (++trips < step->operands().trips) {
+        next = step->size;
+        i = ~0u;  // Steps differ in size, so the way back is from the first.
+      } else {
+        trips = 0;
+      }
     } else {
       const Tensor& flags = step->operands().from;
       for (size_t j = 0; j < flags.bytes; ++j) next = static_cast<const uint8_t*>(flags.data)[j] ? next : step->size;

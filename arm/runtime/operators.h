@@ -18,6 +18,12 @@
   X(arm_aot_view_copy, "aten::view_copy.out", view, copy_bytes)                                    \
   X(arm_aot_embedding, "aten::embedding.out", embedding, embedding)
 
+#define ARM_AOT_LOOP_OPERATORS(X)                                                        \
+  X(arm_aot_loop_count, "executorch_prim::add.Scalar", count, count)                     \
+  X(arm_aot_loop_compare, "executorch_prim::eq.Scalar", compare, compare)                \
+  X(arm_aot_loop_take_part, "aten::narrow_copy.out", take_part, take_part)               \
+  X(arm_aot_loop_put_part, "executorch_prim::et_copy_index.tensor", put_part, put_part)
+
 // Likewise, with a letter for each argument in the place of the kind. The outputs follow ">". call.cc reads arguments
 // by these letters, and arm/formats/operators.py tells from them which calls a kernel takes.
 //   F  a float32 tensor   Z  one of integers     N  one of either, or of bools   X  one of any type

@@ -49,6 +49,13 @@ class Program : public FlatBuffer {
   const uint8_t* tensor(uint32_t index, Tensor& tensor);
   void writable_tensor(uint32_t index, Tensor& tensor);
 
+  // The counted loop that is being loaded, which loop.cc describes. `index` and `done` are among the method's values.
+  struct {
+    int32_t* counter;  // In the arena. Null outside a loop.
+    int32_t first, step;
+    uint32_t index, rows, done, trips;
+  } loop = {};
+
  private:
   Buffer subsegment(uint32_t subsegments, uint32_t index);
 };
@@ -61,6 +68,10 @@ struct Operands {
     struct {
       int32_t min, max;
     } limits;
+    struct {
+      int32_t *counter, value, first, step;  // A loop's first instruction holds the value, for all of them.
+    } count;
+    uint32_t trips;  // Of the jump that ends a loop.
   };
 };
 

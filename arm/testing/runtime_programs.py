@@ -13,8 +13,10 @@ from arm.base.target import TARGETS
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.pte_writer import write_pte
 from arm.ir.attributes import Limits
+from arm.ir.builder import Builder
 from arm.ir.graph import INT48, Graph, Node, Quant, Value
 from arm.ir.interpreter import Executor
+from arm.ir.loops import repeat
 from arm.ir.program import DelegateCall, Program
 from arm.testing import method_files
 from arm.testing.programs import aten, call, graph_of, stateful
@@ -82,6 +84,16 @@ def edges() -> Program:
     outputs = [*rows, cast(dequantize(quantize(image)), torch.float32), quantize(image, torch.int16), flag, table]
     graph = graph_of([image, flag, tokens, state], [*outputs, cast(tokens, torch.int32)])
     return stateful(graph, [torch.tensor([[7, 0, 1], [2, 2, 5]], dtype=torch.int32)])
+
+
+@cache
+def loops() -> Program:
+    """A loop in each direction. Each trip gives out a part that it has held since the trip before."""
+    b, x = Builder(TARGETS["cortex-m55"]), Value((5, 2, 3), torch.int8)
+    state = Value((1, 2, 3), torch.int8)
+    (last,), (delayed,) = repeat(b, lambda held, parts: (parts, held), [state], [x], backwards=False)
+    (first,), (restored,) = repeat(b, lambda held, parts: (parts, held), [last], [delayed], backwards=True)
+    return stateful(b.graph([x, state], [delayed, restored, first, last]), [random_tensor(state.shape, torch.int8)])
 
 
 def roundings() -> tuple[Program, list[torch.Tensor]]:
@@ -164,6 +176,7 @@ def write_seeds(folder: Path) -> list[Path]:
     seeds = {
         "edges.bpte": bundled(edges()),
         "methods.bpte": method_files.bundle(method_files.methods(), method_files.SUITES),
+        "loops.pte": written(loops()),
         "npu.pte": written(chain("ethos-u55-128")),
         "direct_drive.pte": written(chain("ethos-u55-128", direct_drive=True)),
         "cortex_m.pte": written(chain("cortex-m0"), "cortex-m0"),

@@ -13,7 +13,7 @@ from executorch.runtime import Runtime
 from arm.base.errors import InputError
 from arm.engines import embed, firmware
 from arm.engines import host_library as host
-from arm.formats import ethos_u_payload
+from arm.formats import container, ethos_u_payload
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
@@ -64,6 +64,7 @@ def assert_same(got, wanted):
 
 PROGRAMS = {
     "edges": edges,
+    "loops": testing.loops,
     "u55": lambda: chain(U55),
     "u65": lambda: chain(U65),
     "u55_direct": lambda: chain(U55, direct_drive=True),
@@ -121,6 +122,35 @@ def test_runs_a_branch_and_a_state_as_exir_writes_them(load):
     model, table = load((TESTDATA / "exir_branch.pte").read_bytes()), torch.arange(12.0).reshape(4, 3)
     for flag, given, rows in [(True, [0, 2], [3, 1]), (False, [1, 1], [1, 1]), (True, [2, 3], [1, 1])]:
         assert_same(model.run([torch.tensor([flag]), torch.tensor(given, dtype=torch.int32)]), [table[rows]])
+
+
+def test_a_loop_hands_out_and_collects_its_parts_in_order(load):
+    (x,), held = calls_for(testing.loops())[0], testing.loops().states["state0"].initial
+    delayed, restored, first = load(written(testing.loops())).run([x])
+    assert_same([delayed, restored, first], [torch.cat([held, x[:-1]]), x, held])
+
+
+@pytest.mark.parametrize("fault", ["no step", "no test", "no jump", "more trips", "into a loop", "on another flag"])
+def test_a_loop_that_might_not_end_is_refused(load, fault):
+    file = written(testing.loops())
+    tables = container.unpack(file)
+    (plan,) = tables["execution_plan"]
+    steps = plan["chains"][0]["instructions"]
+    end = max(at for at, step in enumerate(steps) if step["instr_args"][0] == "JumpFalseCall")
+    count, compare, jump = (step["instr_args"][1] for step in steps[end - 2 : end + 1])
+
+    def packed():
+        return container.pack([plan], {}, [], [bytes(6)])
+
+    assert load(packed()).status == Status.OK
+    if fault.startswith("no "):
+        del steps[end - ("no jump", "no test", "no step").index(fault)]
+    elif fault == "more trips":
+        compare["args"] = [compare["args"][0], len(plan["values"]), compare["args"][2]]
+        plan["values"].append({"val": ("Int", {"value": -(1 << 30)})})
+    else:
+        jump |= {"destination_instruction": 2} if fault == "into a loop" else {"cond_value_index": count["args"][0]}
+    assert load(packed(), like=file).status == Status.UNSUPPORTED
 
 
 def test_each_fault_has_its_own_error(load):
@@ -243,7 +273,7 @@ def test_mutated_files_stay_in_bounds(tmp_path):
     assert all(counts[: Status.UNSUPPORTED + 1]), "the mutations no longer reach each kind of check"
 
 
-@pytest.mark.parametrize("name", ["u55", "u65_direct", "cortex_m", "mixed", "with_portable_kernels"])
+@pytest.mark.parametrize("name", ["loops", "u55", "u65_direct", "cortex_m", "mixed", "with_portable_kernels"])
 def test_the_stock_runtime_runs_our_files(name):
     program = PROGRAMS.get(name, PROGRAMS["mixed"])()
     if name == "with_portable_kernels":

@@ -15,12 +15,14 @@ from arm.base.target import TARGETS, Target
 from arm.compiler.lowering.cpu_forms import FORMS
 from arm.compiler.lowering.rules import RULES, Lowering, aten, lower_call
 from arm.formats.kernels import RESHAPES, has_cpu_kernel, has_own_kernel
+from arm.frontend.recurrent import steps_of
 from arm.frontend.trace import split
 from arm.frontend.trace_recorder import Keep
 from arm.ir.attributes import Call
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Origin, Value
-from arm.ir.interpreter import run
+from arm.ir.interpreter import evaluate, run
+from arm.ir.loops import LOOP_ENDS
 from arm.ir.passes import rebuild
 
 _MAX_DEPTH = 4  # Of parts that are split in their turn.
@@ -50,6 +52,15 @@ def has_kernel(op: OpOverload, args: Sequence[Any]) -> bool:
     if op.namespace not in ("aten", "prims"):
         return True
     return has_cpu_kernel(op) and (op not in _LIMITS or _LIMITS[op](*args))
+
+
+def _is_loop(target: Target, op: OpOverload, args: Sequence[Any]) -> bool:
+    return steps_of(op, args) > target.max_unrolled_steps
+
+
+def stays_whole(target: Target, op: OpOverload, args: Sequence[Any]) -> bool:
+    """Whether the tracer should keep a call for the CPU. It would unroll a loop."""
+    return has_kernel(op, args) or _is_loop(target, op, args)
 
 
 def _can_run(node: Node[Call]) -> bool:
@@ -111,6 +122,30 @@ def _stock_parts(node: Node[Call], wanted: int) -> Graph | None:
     raise cannot_run(node.origin, node.reason)
 
 
+def _looped(node: Node[Call], target: Target) -> Graph:
+    """The rule's loop, with calls in the place of each TOSA operator."""
+    b = Lowering(target, quantized=False)
+    b.origin = node.origin
+    inputs = [x if x.data is not None else Value(x.shape, x.dtype) for x in node.inputs]
+    results = lower_call(b, node, [b.convert(x, b.inner_dtype(x.dtype)) for x in inputs])
+    results = [b.convert(y, like.dtype) for y, like in zip(results, node.outputs)]
+
+    def as_calls(b: Builder, step: Node, *operands: Value) -> list[Value] | None:
+        if step.op in LOOP_ENDS:
+            return None
+        calls = split(step, partial(evaluate, step), has_kernel)
+        assert calls
+        return _inlined(b, calls, step, operands)
+
+    graph = b.graph([x for x in inputs if x.data is None], results)
+    return rebuild(graph, Builder(target, simplify=False), as_calls)
+
+
+def _inlined(b: Builder, parts: Graph, node: Node, operands: Sequence[Value]) -> list[Value]:
+    varying = (x for x, before in zip(operands, node.inputs) if before.data is None)
+    return rebuild(parts, b, None, dict(zip(parts.inputs, varying))).outputs
+
+
 def _common_parts(target: Target, depth: int, node: Node[Call], wanted: int) -> Graph | None:
     """Calls that both runtimes take, or None if it is one already. Raises Unsupported."""
     if _runs_on_both(node):
@@ -158,14 +193,16 @@ def _replace_calls(graph: Graph, target: Target, parts_of: Callable[[Node, int],
             return None
         for part in parts.nodes:
             part.reason = node.reason
-        varying = (x for x, before in zip(inputs, node.inputs) if before.data is None)
-        return rebuild(parts, b, None, dict(zip(parts.inputs, varying))).outputs
+        return _inlined(b, parts, node, inputs)
 
     return rebuild(graph, Builder(target, simplify=False), rewrite)
 
 
 def split_cpu_calls(graph: Graph, target: Target) -> Graph:
     def parts_of(node: Node[Call], wanted: int) -> Graph | None:
+        if _is_loop(target, node.attrs.target, node.attrs.bind(node.inputs)[0]):
+            with suppress(Unsupported):  # Such as for weights that are inputs.
+                return split_cpu_calls(_looped(node, target), target)
         if target.core:
             with suppress(Unsupported):
                 return _common_parts(target, 0, node, wanted)

@@ -1,7 +1,8 @@
 """LSTM, GRU and plain RNN, as layers and as cells.
 
-A layer is unrolled. Its inputs are projected for all steps at once, so those weights are fetched once, and gates that
-share a function share a product and a table. The terms of a new state stay wide until they are summed.
+A short layer is unrolled, and a long one is a loop of one step. Its inputs are projected for all steps at once, so
+those weights are fetched once, and gates that share a function share a product and a table. The terms of a new state
+stay wide until they are summed.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,8 +16,10 @@ from arm.base.errors import Unsupported
 from arm.compiler.lowering.rules import Lowering, aten, data_of, rule
 from arm.ir.builder import Builder
 from arm.ir.graph import Value
+from arm.ir.loops import repeat
 
 State = tuple[Value, ...]
+_MAX_PROJECTED_BYTES = 1 << 16  # Past that, a loop saves the RAM, and projects each step's input as it comes to it.
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,24 @@ def _sweep(
 ) -> tuple[Value, State]:
     """One direction of one layer, over x of (steps, batch, features)."""
     biases = parameters[2:4] if has_biases else (None, None)
-    given, feed_back = _projection(b, cell, parameters[0], biases[0])(x), _projection(b, cell, parameters[1], biases[1])
-    steps, results = range(x.shape[0]), {}
-    for step in reversed(steps) if backwards else steps:
-        state = cell.step(b, [b.slice(group, 0, step, step + 1) for group in given], feed_back(state[0]), state)
+    project, feed_back = (_projection(b, cell, *pair) for pair in zip(parameters[:2], biases))
+
+    def advance(state: Sequence[Value], given: Sequence[Value]) -> tuple[State, State]:
+        state = cell.step(b, given, feed_back(state[0]), tuple(state))
         if len(parameters) % 2:  # An LSTM with a projection.
             state = (b.linear(state[0], data_of(parameters[-1], "weights")), *state[1:])
-        results[step] = state[0]
+        return state, state[:1]
+
+    if x.shape[0] > b.target.max_unrolled_steps:
+        projected = x.shape[0] * x.shape[1] * parameters[0].shape[0]
+        if projected <= x.numel or projected * (1 if b.quantized else x.dtype.itemsize) <= _MAX_PROJECTED_BYTES:
+            final, (y,) = repeat(b, advance, state, project(x), backwards)
+        else:
+            final, (y,) = repeat(b, lambda state, parts: advance(state, project(parts[0])), state, [x], backwards)
+        return y, tuple(final)
+    given, steps, results = project(x), range(x.shape[0]), {}
+    for step in reversed(steps) if backwards else steps:
+        state, (results[step],) = advance(state, [b.slice(group, 0, step, step + 1) for group in given])
     return b.concat([results[step] for step in steps], 0), state
 
 

@@ -20,6 +20,7 @@ from arm.compiler.quantization.weights import quantize_weights
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Node, Origin, Value
 from arm.ir.interpreter import Calls, Executor, Visitor, interleaved
+from arm.ir.loops import passed_around
 from arm.ir.memory import decoded, dequantized, encoded
 from arm.ir.operators import COMPARISONS, CONVOLUTIONS, SHARE_SCALE
 from arm.ir.passes import PassRunner
@@ -124,7 +125,8 @@ class _Search:
         return 4 if precision_of(origin, self.options) == "a8w4" else 8
 
     def attempt(self, asked: Iterable[Value]) -> Quantized:
-        graph, states, precise = self.graph, _joined(self.states.values()), {self.new.get(v, v) for v in asked}
+        graph, precise = self.graph, {self.new.get(v, v) for v in asked}
+        states = _joined([*self.states.values(), *passed_around(graph)])
         for node in graph.nodes:
             if (passes_through(node) or node.op in SHARE_SCALE) and not precise.isdisjoint(node.inputs):
                 precise.add(node.output)

@@ -14,6 +14,7 @@ from arm.compiler.quantization.weights import from_rows, rows_of
 from arm.ir.attributes import ModelQuant, Window
 from arm.ir.builder import is_square, producer, unreshaped
 from arm.ir.graph import INT48, Node, Origin, Quant, Value
+from arm.ir.loops import LOOP_ENDS
 from arm.ir.memory import quantized
 from arm.ir.operators import COMPARISONS, CONVOLUTIONS, KEEP_SCALE, SHARE_SCALE
 from arm.ir.passes import Refused
@@ -121,6 +122,13 @@ class _Quantizer:
             return self.for_cpu(value)
         x = self.integers(value)
         return self.labelled(self.b.convert(x, self.io_format(value, x.format)))
+
+    def pass_around(self, node: Node) -> None:
+        """One end of a loop, each of whose results has the format of the operand in its place."""
+        held = [self.integers(x, self.formats[y]) for x, y in zip(node.inputs, node.outputs)]
+        results = tuple(Value(y.shape, x.value.dtype, x.quant) for x, y in zip(held, node.outputs))
+        self.b.append(replace(node, inputs=tuple(x.value for x in held), outputs=results))
+        self.fixed.update((y, Fixed(result, x.quant)) for x, y, result in zip(held, node.outputs, results))
 
     # Operators. Each gives a Fixed for a float result and a Value for any other.
 
@@ -293,6 +301,9 @@ def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
     inputs += [quantizer.load(x, states.get(name)) for name, x in method.loads.items()]
     for node in method.graph.nodes:
         b.origin = node.origin
+        if node.op in LOOP_ENDS:
+            quantizer.pass_around(node)
+            continue
         if node.op != "call" and any(map(is_float, (*node.inputs, *node.outputs))):
             try:
                 made = quantizer.in_integers(node)

@@ -50,6 +50,7 @@ A model's inputs and outputs must be real: use `torch.view_as_real` and `torch.v
 ## Control flow
 
 - `torch.cond` runs both branches and selects a result, on every target.
+- A long `nn.LSTM`, `nn.GRU` or `nn.RNN` [stays a loop](loops.md).
 - A `while_loop` whose trip count does not depend on the input is unrolled, up to 1,000 steps.
 - Any other `while_loop` becomes TOSA's `WHILE_LOOP`. Floats that it carries are quantized, so a loop that ends on a
   comparison of floats may take a step more or fewer than in PyTorch. Count steps in an integer where that matters.
