@@ -191,6 +191,15 @@ def test_without_delegation_the_stock_runtime_gives_the_models_result(aot, net):
     assert torch.allclose(result, model(image), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["_to_dim_order_copy", "_clone_dim_order"])
+def test_the_stock_runtime_gives_a_channels_last_output(aot, name):
+    formula = FORMULA.format(f"torch.ops.dim_order_ops.{name}(x.view(1, 2, 4, 4), dim_order=[0, 2, 3, 1])")
+    Path("last.py").write_text(f"import executorch.exir.passes.dim_order_ops_registry\n{formula}")
+    done, x = aot("-m last.py"), torch.randn(1, 32)
+    (result,) = Runtime.get().load_program(done.pte).load_method("forward").execute([x])
+    assert done.report["outputs"][0]["dim_order"] == [0, 2, 3, 1] and torch.equal(result, x.view(1, 2, 4, 4))
+
+
 @pytest.mark.parametrize(
     ("flags", "namespace"),
     [

@@ -1,9 +1,8 @@
 """Runs torch.export, explains its failures, and answers questions about the inputs of what it gives."""
 
 import io
-import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, redirect_stderr
 from typing import Any, cast
 
@@ -15,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from arm.base.errors import InputError
 from arm.frontend.files import check_operator_count
+from arm.frontend.hidden_state import Settings, as_buffers, find_hidden_state
 from arm.frontend.model import Arguments, Model, blame, tensors_in
 from arm.frontend.origins import add_missing_sources
 from arm.frontend.recurrent import CountingSteps, WithStandIns, remove_stand_ins
@@ -22,13 +22,11 @@ from arm.frontend.recurrent import CountingSteps, WithStandIns, remove_stand_ins
 _SPREADS = (1 / 4, 1 / 8, 1 / 8, 1 / 16)  # Standard deviations of noise, as parts of an input's range.
 
 
-def export(model: Model, notes: list[str], try_strict: bool = True, needs_result: bool = True) -> ExportedProgram:
-    """The model with fixed shapes. Warnings about it go in `notes`."""
+def export(model: Model, notes: list[str], try_strict: bool = True, others: Sequence[Model] = ()) -> ExportedProgram:
+    """The model with fixed shapes. Warnings about it go in `notes`. `others` are the program's other methods."""
     notes += model.notes
     if isinstance(model.source, ExportedProgram):
         check_operator_count(model.name, len(model.source.graph.nodes))
-        if any(map(_is_training, model.source.graph.nodes)):
-            notes.append(f"{model.name} was exported in training mode. Call eval() on the model and export it again.")
         layouts = [fake.is_contiguous() for fake in _inputs(model.source).values()]
         if is_dynamic(model.source):
             notes.append(f"{model.name} has dynamic shapes. It is compiled for the example's alone: {model.signature}.")
@@ -38,13 +36,13 @@ def export(model: Model, notes: list[str], try_strict: bool = True, needs_result
         raise InputError(f"{model.name}: it is prepared for quantization, and not converted. Call convert_pt2e on it.")
     steps = CountingSteps(model.name)
     with model.evaluating(), _Counter(model.name), steps:  # Far quicker than tracing, and its errors are plainer.
-        if not model(model.signature.examples) and needs_result:
+        if not model(model.signature.examples) and not others:
             raise InputError(f"{model.name}: the model returns no tensor. Make forward() return its result.")
-    failures = []
+    failures, state = [], find_hidden_state(model, others)
     for strict in (False, True)[: 1 + try_strict]:
         try:
             with WithStandIns() if steps.found_long_layer and not strict else nullcontext():
-                return _trace(model, strict, notes)
+                return _trace(model, strict, state)
         except Exception as error:
             failures.append(error)
     fix = "Change the model until torch.export.export takes it; --debug shows the whole error."
@@ -101,14 +99,6 @@ def arguments(exported: ExportedProgram, tensors: Iterable[torch.Tensor]) -> Arg
     return cast(Arguments, tree_unflatten(flat, exported.call_spec.in_spec))
 
 
-def _is_training(node: torch.fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    if schema is None or not ("dropout" in schema.name or "batch_norm" in schema.name):
-        return False
-    given = dict(zip((formal.name for formal in schema.arguments), node.args))
-    return bool((given.get("train") and given.get("p")) or (given.get("training") and given.get("running_mean")))
-
-
 def _inputs(exported: ExportedProgram) -> dict[torch.fx.Node, torch.Tensor]:
     """The placeholder of each tensor input, and its fake tensor."""
     names = exported.graph_signature.user_inputs
@@ -116,32 +106,23 @@ def _inputs(exported: ExportedProgram) -> dict[torch.fx.Node, torch.Tensor]:
     return {node: node.meta["val"] for node in nodes if isinstance(node.meta.get("val"), torch.Tensor)}
 
 
-def _trace(model: Model, strict: bool, notes: list[str]) -> ExportedProgram:
+def _trace(model: Model, strict: bool, state: Settings) -> ExportedProgram:
     args, kwargs = model.arguments(model.signature.examples)
     # A hook flattens the result and, unlike a wrapper, leaves the paths of the submodules as they are.
     hook = model.module.register_forward_hook(lambda _module, _args, result: tuple(tensors_in(result)))
     try:  # A failed trace prints the graph so far.
-        with model.evaluating(), redirect_stderr(io.StringIO()), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with (
+            model.evaluating(),
+            as_buffers(model.module, state),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
             exported = torch.export.export(model.module, args, kwargs, strict=strict)
     finally:
         hook.remove()
     remove_stand_ins(exported)
     add_missing_sources(exported, model.module)
-    for message in (str(warning.message) for warning in caught):
-        named = re.findall(r"self\.[^ ,]+", message) if "assigned during export" in message else []
-        # A recurrent layer lists its own weights there.
-        if (names := [name for name in named if "._flat_weights[" not in name]) and _remembers(model):
-            subject = f"attributes {', '.join(names)} were" if len(names) > 1 else f"attribute {names[0]} was"
-            fix = "Use register_buffer for state."
-            notes.append(f"The tensor {subject} assigned during export, so it is not kept between calls. {fix}")
     return exported
-
-
-def _remembers(model: Model) -> bool:
-    """Some layers assign attributes that only cache their weights."""
-    with model.evaluating():
-        return not all(map(torch.equal, model(model.signature.examples), model(model.signature.examples)))
 
 
 class _Counter(TorchDispatchMode):

@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from arm.base.errors import InputError
 from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
+from arm.frontend.attributes import restorers
 from arm.frontend.files import MAX_INPUT_BYTES
 from arm.frontend.signature import Inputs, Signature, squeezed
 
@@ -71,6 +72,12 @@ class Model:
         is_scores = first and first[0].is_floating_point() and first[0].dim() and len(squeezed(first[0].shape)) <= 1
         return first[0].numel() if is_scores else None
 
+    @property
+    def roots(self) -> list[torch.nn.Module]:
+        """The module, and the one that its forward() is a method of, if that is another."""
+        both = (self.module, getattr(self.module.forward, "__self__", None))
+        return [each for each in dict.fromkeys(both) if isinstance(each, torch.nn.Module)]
+
     def module_paths(self) -> list[str]:
         paths = [name for name, _ in self.module.named_modules(remove_duplicate=False)]
         nodes = () if isinstance(self.source, torch.nn.Module) else self.source.graph.nodes
@@ -103,27 +110,18 @@ class Model:
     def evaluating(self) -> Iterator[None]:
         """Eval mode, with no fused attention. Calls share their state, and afterwards the model is as before."""
         fast_path = torch.backends.mha.get_fastpath_enabled()
-        owner = getattr(self.module.forward, "__self__", None)  # Another module, if forward() is a method of that.
-        roots = dict.fromkeys(each for each in (self.module, owner) if isinstance(each, torch.nn.Module))
-        layers = dict.fromkeys(layer for root in roots for layer in root.modules())
-        saved = [(names, dict(names)) for m in layers for names in (vars(m), m._buffers)]
-        held = (value for _, names in saved for value in names.values() if isinstance(value, torch.Tensor))
-        tensors = [(t, t.clone(), t._version) for t in held if not t.is_inference()]  # Those cannot change.
+        undo = restorers(self.roots)
         try:
             torch.backends.mha.set_fastpath_enabled(False)
             with contextlib.suppress(NotImplementedError):  # An exported module has its mode built in.
-                for root in roots:
+                for root in self.roots:
                     root.eval()
             with torch.no_grad():
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
-            for names, before in saved:
-                names.clear()
-                names.update(before)
-            for tensor, data, version in tensors:
-                if tensor._version != version:
-                    tensor.detach().copy_(data)
+            for restore in undo:
+                restore()
 
 
 def tensors_in(result: Any) -> list[torch.Tensor]:

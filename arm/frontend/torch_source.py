@@ -17,6 +17,7 @@ from arm.frontend.signature import Inputs, Signature, check_finite
 from arm.frontend.source import Reference
 from arm.frontend.trace import buffers_of, trace
 from arm.frontend.trace_recorder import Keep
+from arm.frontend.training import check_eval_mode
 from arm.ir.program import Program, State
 
 
@@ -44,8 +45,11 @@ class TorchSource:
 
     @cached_property
     def exported(self) -> dict[str, ExportedProgram]:
-        alone = len(self.models) == 1
-        return {name: export(model, self._notes, self.try_strict, alone) for name, model in self.models.items()}
+        exported = {}
+        for name, model in self.models.items():
+            others = [other for key, other in self.models.items() if key != name]
+            exported[name] = export(model, self._notes, self.try_strict, others)
+        return exported
 
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         has_scales = any(map(is_quantized, self.exported.values()))
@@ -58,12 +62,15 @@ class TorchSource:
     @torch.inference_mode()
     def trace(self, keep: Keep, warn: Callable[[str], None]) -> Program:
         """Only a run shows which buffers change, so a method that holds any is run again with them as its states."""
+        for name, model in self.models.items():
+            was_set = not isinstance(model.source, ExportedProgram | torch.fx.GraphModule)
+            check_eval_mode(model.name, self.exported[name], was_set)
         first = {name: trace(each, keep, {}) for name, each in self.exported.items()}
         states, methods = self._find_states({name: changed for name, (_, changed, _) in first.items()}, warn), {}
         for name, (method, _, overwritten) in first.items():
             methods[name] = trace(self.exported[name], keep, self._states[name])[0] if self._states[name] else method
             for each in overwritten:
-                warn(f"The model writes to its input {each}, which the program's caller will not see: return it.")
+                warn(f"The model writes to its input {each}. The outputs are the same, but the caller sees no write.")
         if not any(method.outputs for method in methods.values()):
             raise InputError("The model returns no tensor.")
         for note in self._notes:
@@ -95,11 +102,11 @@ class TorchSource:
     def reference(self) -> Iterator[Reference]:
         def call(inputs: Inputs, method: str) -> Sequence[Tensor]:
             outputs = self.models[method](inputs)
-            now = {state: attrgetter(name)(self.models[method].module) for name, state in self._states[method].items()}
+            own = {state: name for name, state in self._states[method].items()}
             for other, model in self.models.items():
                 for name, state in self._states[other].items():
-                    if other != method and state in now:
-                        attrgetter(name)(model.module).copy_(now[state])
+                    if other != method and state in own:
+                        attrgetter(name)(model.module).copy_(attrgetter(own[state])(self.models[method].module))
             return outputs
 
         with ExitStack() as stack:

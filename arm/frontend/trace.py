@@ -107,6 +107,14 @@ def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
     return (0, 2, 3, 1) if is_last and not tensor.is_contiguous() else None
 
 
+def _asks_for_channels_last(exported: ExportedProgram) -> bool:
+    """Else an output is row-major, whatever strides a permutation has happened to leave it with."""
+    given = (arg for node in exported.graph.nodes for arg in (*node.args, *node.kwargs.values()))
+    orders = (node.kwargs.get("dim_order") for node in exported.graph.nodes)
+    is_converted = any(map(_dim_order, exported.parameters()))  # By model.to(memory_format=...).
+    return is_converted or any(arg is torch.channels_last for arg in given) or [0, 2, 3, 1] in orders
+
+
 def buffers_of(exported: ExportedProgram) -> dict[str, Tensor]:
     """The tensors that the model holds, other than its parameters."""
     stored, held = {**exported.constants, **exported.state_dict}, (InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -138,6 +146,7 @@ def trace(exported: ExportedProgram, keep: Keep, states: Mapping[str, str]) -> t
         else:
             argument = getattr(spec.arg, "value", None)
         arguments.append(argument)
+    keeps_layout = any(value.dim_order for value in inputs) or _asks_for_channels_last(exported)
     loads = {state: recorder.add_input(copies[state]) for state in dict.fromkeys(states.values())}
     with recorder:
         results = _Runner(exported.graph_module, recorder).run(*arguments)
@@ -151,11 +160,26 @@ def trace(exported: ExportedProgram, keep: Keep, states: Mapping[str, str]) -> t
                 given[str(out.target)].copy_(result)
             elif out.kind == OutputKind.USER_OUTPUT and isinstance(result, Tensor):
                 outputs.append(recorder.read(result))
-                orders.append(_dim_order(result) if any(value.dim_order for value in inputs) else None)
+                orders.append(_dim_order(result) if keeps_layout else None)
         stores = [recorder.read(copies[state]) for state in loads]
+        written = {name: recorder.read(x) for name, x in given.items() if recorder.was_written(x)}
     graph = Graph([*inputs, *loads.values()], recorder.nodes, outputs + stores).pruned()
-    changed, overwritten = ([name for name, x in each.items() if recorder.was_written(x)] for each in (buffers, given))
-    return Method(graph, tuple(loads), tuple(orders)), changed, overwritten
+    for name, value in written.items():
+        if name != next(iter(given)) or not _is_scratch(Graph(graph.inputs, recorder.nodes, [value]).pruned(), graph):
+            where = f"{value.node.origin.source}: the" if value.node and value.node.origin.source else "The"
+            raise InputError(
+                f"{where} model writes to its input {name}, and a program's caller would not see that. Work on "
+                f"{name}.clone(), and return it if the caller needs it; or keep it as state, with register_buffer."
+            )
+    changed = [name for name, x in buffers.items() if recorder.was_written(x)]
+    return Method(graph, tuple(loads), tuple(orders)), changed, list(written)
+
+
+def _is_scratch(write: Graph, whole: Graph) -> bool:
+    """Whether the first input's new value is only a step on the way to the outputs, as in `x /= 255`."""
+    copies, read = (torch.ops.aten.clone.default, torch.ops.aten.expand.default), {*write.users(), *write.outputs}
+    steps = {node for node in write.nodes if node.op != "call" or node.attrs.target not in copies}
+    return read.intersection(write.inputs) == {write.inputs[0]} and steps <= set(whole.nodes)
 
 
 def split(node: Node, run: Callable[[list[Tensor]], Any], keep: Keep) -> Graph | None:

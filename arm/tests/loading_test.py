@@ -260,28 +260,6 @@ def test_each_evaluation_starts_from_the_first_state():
             assert [source(source.signature.examples)[0].item() for _ in range(2)] == [2, 6]
 
 
-def test_state_in_a_plain_attribute_is_warned_of():
-    class Forgetful(nn.Module):
-        def forward(self, x):
-            self.total = self.total + x
-            return self.total
-
-    model = Forgetful()
-    model.total = torch.zeros(1)
-    (note,) = with_notes(as_model("forgetful", model, torch.ones(1)))[1]
-    assert "self.total" in note and "register_buffer" in note
-    assert with_notes(as_model("caching", nn.GRU(1, 1), torch.ones(1, 1)))[1] == []
-
-
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(2)])
-def test_an_export_in_training_mode_is_warned_of(layer):
-    for training in (True, False):
-        _, notes = with_notes(
-            as_model("net.pt2", torch.export.export(layer.train(training), (torch.ones(2, 2),)), None)
-        )
-        assert ["training mode" in note for note in notes] == [True] * training
-
-
 def test_a_model_with_observers_is_refused():
     with pytest.raises(InputError, match="Call convert_pt2e"):
         with_notes(as_model("prepared", nn.Sequential(torch.ao.quantization.MinMaxObserver()), torch.ones(1)))

@@ -1,5 +1,6 @@
 import copy
 
+import executorch.exir.passes.dim_order_ops_registry  # noqa: F401
 import pytest
 import torch
 from torch import nn, randn
@@ -124,16 +125,6 @@ def test_only_a_buffer_that_is_written_becomes_state(functional):
         torch.testing.assert_close(y, model(x))
 
 
-@pytest.mark.parametrize("functional", [False, True])
-def test_a_write_to_an_input_warns(functional):
-    exported, warnings = Case("", lambda x, y: x.add_(y) * 2, X, X + 1).exported, []
-    TorchSource.of(exported.run_decompositions({}) if functional else exported).trace(
-        keeps(quantized=False), warnings.append
-    )
-    assert len(warnings) == 1 and "writes to its input inputs_0" in warnings[0]
-    traced(lambda x: x.clone().add_(1), X, warn=pytest.fail)
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -165,6 +156,27 @@ def test_each_output_keeps_its_dim_order():
     built = check(Case("", lambda x: (x.relu(), x.relu().contiguous()), LAST), "TOSA-1.0+INT")
     orders = [value.dim_order or (0, 1, 2, 3) for value in read_pte(built.pte).default.graph.outputs]
     assert orders == [(0, 2, 3, 1), (0, 1, 2, 3)]
+
+
+@pytest.mark.parametrize("target", ["TOSA-1.0+FP", "ethos-u55-128", "cortex-m55"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        lambda x: x.to(memory_format=torch.channels_last).relu(),
+        lambda x: torch.ops.dim_order_ops._to_dim_order_copy(x, dim_order=[0, 2, 3, 1]),
+        lambda x: torch.ops.dim_order_ops._clone_dim_order(x, dim_order=[0, 2, 3, 1]),
+    ],
+)
+def test_an_output_is_channels_last_if_the_model_asks_for_that(last, target):
+    built = check(Case("", lambda x: (last(x * 2), x + 1), IMAGE), target)
+    assert [value.dim_order for value in read_pte(built.pte).default.graph.outputs] == [(0, 2, 3, 1), None]
+    assert "call" not in steps_of(built)
+
+
+def test_channels_last_weights_give_such_an_output():
+    built = check(Case("", nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last), IMAGE), "TOSA-1.0+INT")
+    assert read_pte(built.pte).default.graph.outputs[0].dim_order == (0, 2, 3, 1)
 
 
 def test_no_ops_split_no_delegate():

@@ -48,9 +48,9 @@ _LIMITS: dict[OpOverload, Callable[..., bool]] = {
 
 
 def has_kernel(op: OpOverload, args: Sequence[Any]) -> bool:
-    """A custom operator brings its own."""
+    """A custom operator brings its own. A change of dim order becomes a copy, whose order the writer sets."""
     if op.namespace not in ("aten", "prims"):
-        return True
+        return op.namespace != "dim_order_ops"
     return has_cpu_kernel(op) and (op not in _LIMITS or _LIMITS[op](*args))
 
 
