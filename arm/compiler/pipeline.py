@@ -16,6 +16,7 @@ from arm.compiler.dumps import dumping
 from arm.compiler.lowering.cpu_kernels import split_cpu_calls, stays_whole
 from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
+from arm.compiler.lowering.wide_integers import needing_64_bits
 from arm.compiler.passes.loops import trim_loops
 from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place
 from arm.compiler.quantization.quantize import Quantized, quantize
@@ -84,6 +85,7 @@ class _Pipeline:
         options, imported = self.options, list(self.runner.dumps)
         floor = DEFAULT_MIN_SQNR_DB if options.min_sqnr is None else options.min_sqnr
         on_cpu, float_steps = _never_delegated(self.traced.union(), options), 0
+        on_cpu = needing_64_bits(self.traced, self.samples) | on_cpu if options.delegate else on_cpu
         in_integers = None  # The attempt to go back to, if leaving fragile steps in float does not help.
         while True:
             try:

@@ -205,7 +205,8 @@ def test_int64_constants_are_narrowed_if_they_fit():
     a = torch.randint(-9, 9, (2, 5), dtype=torch.int32)
     assert steps_of(check(Case("", Offsets(2), a), "TOSA-1.0+INT")) == ["delegate"]
     for model in (Offsets(1 << 40), lambda a: a.long() * (1 << 40) // 3 > 5):
-        check(Case("", model, a, on_cpu={"all": "not fit in 32 bits"}), "TOSA-1.0+INT")
+        check(Case("", model, a, on_cpu={"all": "could overflow"}), "TOSA-1.0+INT")
+    check(Case("", lambda a: a.long() < 1 << 40, a, on_cpu={"all": "not fit in 32 bits"}), "TOSA-1.0+INT")
 
 
 @pytest.mark.parametrize(

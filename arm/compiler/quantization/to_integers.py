@@ -102,7 +102,7 @@ class _Quantizer:
 
     def load(self, value: Value, held: Format | None) -> Value:
         if held is None:
-            return self.plain.setdefault(value, value)
+            return self.plain.setdefault(value, replace(value))
         self.fixed[value] = Fixed(Value(value.shape, held.dtype, held.quant), held.quant)
         return self.fixed[value].value
 
@@ -111,7 +111,7 @@ class _Quantizer:
 
     def add_input(self, value: Value) -> Value:
         if self.choices.io == "float" or not is_float(value):
-            return self.plain.setdefault(value, value)
+            return self.plain.setdefault(value, replace(value))
         outer = self.io_format(value, self.formats[value])
         given = Value(value.shape, outer.dtype, outer.quant, dim_order=value.dim_order)
         self.fixed[value] = self.b.convert(Fixed(given, outer.quant), self.formats[value])
