@@ -17,6 +17,7 @@ from arm.api.request import Request, resolve_options
 from arm.api.result import CHECKED_SAMPLES, Result
 from arm.base.errors import CheckError, InputError
 from arm.base.options import CpuFallback, Io, Options, Precision
+from arm.compiler.dumps import drafting
 from arm.compiler.pipeline import Compiled, compile_program
 from arm.engines import simulator
 from arm.formats.pte_writer import write_pte
@@ -74,7 +75,9 @@ def compile(
             models = as_methods(model, example_inputs)
         else:
             models = {"forward": as_model(type(getattr(model, "__self__", model)).__name__, model, example_inputs)}
-        result = build(torch_source(models, request), request)
+        draft = stack.enter_context(drafting(options))
+        result = build(torch_source(models, request), replace(request, options=draft.options))
+        draft.has_failed = bool(result.failure)
         result.explain()
     if result.failure:
         raise CheckError(result.failure)

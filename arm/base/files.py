@@ -1,6 +1,7 @@
 """Writes outputs so that a failure or Ctrl-C leaves the previous files whole."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,13 +19,16 @@ def check_writable(path: Path, folder: bool = False) -> None:
 
 
 def write_files(files: Mapping[Path, bytes | str]) -> None:
-    """Each file is replaced in one step, and only after all have been written out. Symbolic links are followed."""
+    """Each file is replaced in one step, and only after all have been written out. Links and modes are kept."""
     drafts: dict[Path, Path] = {}
     try:
         for path, contents in files.items():
             check_writable(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             drafts[path] = path.resolve().with_name(f".arm-aot-{os.urandom(8).hex()}")
+            if path.exists():  # Before the contents, which a private file must never show.
+                drafts[path].touch(0o600)
+                shutil.copymode(path, drafts[path])
             drafts[path].write_bytes(contents.encode(errors="replace") if isinstance(contents, str) else contents)
         for path, draft in drafts.items():
             draft.replace(path.resolve())

@@ -39,11 +39,11 @@ def make_plan(args: argparse.Namespace) -> Plan:
     if path:
         check_file(path, MAX_MODEL_BYTES)
     check_inputs(args)
-    data_files([*(args.calibration_data or []), *(args.test_data or [])])
 
     program = _program_path(args, request)
     etrecord = program.with_name(f"{program.stem}_etrecord.bin") if args.etrecord or args.bundleio else None
-    check_outputs([program, args.header, etrecord, *args.report], [path, *(args.calibration_data or [])])
+    upstreams = ["input_0.pt", "output_ref_0.pt"] * bool(args.bundleio and args.intermediates)
+    check_outputs(args, [program, args.header, etrecord, *(args.intermediates / name for name in upstreams)], path)
     if args.intermediates:
         check_writable(args.intermediates, folder=True)
     for flag in ("evaluate", "evaluate_config", "enable_qdq_fusion_pass"):
@@ -61,9 +61,12 @@ def check_inputs(args: argparse.Namespace) -> None:
         check_file(args.so_library, MAX_MODEL_BYTES)
 
 
-def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path}
-    for path in filter(None, dict.fromkeys(outputs)):
+def check_outputs(args: argparse.Namespace, outputs: list[Path | None], model: Path | None) -> None:
+    """Those, and the others that the flags name, must differ from each other and from every file that is read."""
+    data, _ = data_files([*(args.calibration_data or []), *(args.test_data or [])])
+    taken = {os.path.realpath(path) for path in (model, args.model_input, args.so_library, args.config, *data) if path}
+    of_a_run = (vars(args).get(flag) for flag in ("outputs", "firmware"))
+    for path in filter(None, (*outputs, *of_a_run, *dict.fromkeys(args.report))):
         check_writable(path)
         if os.path.realpath(path) in taken:
             cause = "this output would overwrite another of the command's files"

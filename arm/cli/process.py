@@ -1,19 +1,23 @@
 """What both commands do around their work: a quiet and quick start, exit statuses, progress."""
 
 import atexit
+import errno
 import gc
 import logging
 import os
+import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import NoReturn
 
-from arm.base.errors import ArmError, CheckError, InternalError
+from arm.base.errors import ArmError, CheckError, InputError, InternalError
 
 INTERRUPTED = 130
+_NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))  # The cross-compiler prints these too.
 
 
 def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | None) -> int:
@@ -22,15 +26,21 @@ def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | 
     if folder := os.environ.pop("BUILD_WORKING_DIRECTORY", None):  # Set by `bazel run`.
         os.chdir(folder)
     try:
-        work(argv)
+        with _ending_tidily():
+            work(argv)
     except SystemExit as stop:  # From --help.
         return int(stop.code or 0)
-    except KeyboardInterrupt:
-        print(f"{name}: interrupted", file=sys.stderr)
-        return INTERRUPTED
+    except KeyboardInterrupt as stop:
+        with suppress(OSError):  # The terminal may have gone.
+            print(f"{name}: interrupted", file=sys.stderr)
+        return 128 + stop.args[0] if isinstance(stop, _Signalled) else INTERRUPTED
     except Exception as error:
         if "--debug" in argv:
             traceback.print_exc()
+        if not isinstance(error, InputError) and (cause := _lack_of_room(error)):
+            fix = "Free some space for the outputs, the temporary folder and ~/.cache/arm-aot."
+            print(f"{name}: error: {cause}. {fix}", file=sys.stderr)
+            return InputError.exit_status
         if isinstance(error, ArmError) and not isinstance(error, InternalError):
             print(f"{name}: error: {printable(str(error))}", file=sys.stderr)
             return error.exit_status
@@ -43,10 +53,38 @@ def run_command(name: str, work: Callable[[list[str]], None], argv: list[str] | 
     return 0
 
 
+class _Signalled(KeyboardInterrupt):
+    """Has the signal's number."""
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind as Ctrl-C does, so that drafts are removed and children end."""
+
+    def stop(number: int, _frame: object) -> NoReturn:
+        raise _Signalled(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    try:
+        for number in numbers:
+            signal.signal(number, stop)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _lack_of_room(error: Exception) -> str | None:
+    signs = (*_NO_ROOM, "No usable temporary directory", signal.strsignal(signal.SIGXFSZ))
+    return next((sign for sign in signs if sign and sign in str(error)), None)
+
+
 def exit_now(status: int) -> NoReturn:
     """Exit without taking torch's modules apart, which costs more than compiling a small model."""
     atexit._run_exitfuncs()
-    sys.stdout.flush()
+    with suppress(OSError):  # A full disk has been reported already.
+        sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
 

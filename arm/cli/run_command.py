@@ -36,15 +36,12 @@ def _run(argv: list[str]) -> None:
         parser.error("give either a .pte or .bpte file, or a model with --model_name, such as digits.")
     if args.program:
         _check_file_flags(parser, args)
-        plan, program = None, args.program
+        plan = None
     else:
         args.target = args.target or DEFAULT_TARGET
         args.quantize = args.quantize or (not args.no_quantize and parse_target(args.target).integers)
         args.delegate = not args.no_delegate
         plan = make_plan(args)
-        program = plan.program
-    given = Path(args.model_input) if args.model_input else None
-    check_outputs([args.outputs, args.firmware, *args.report], [program, given])
     with working(args.debug):
         from arm.cli.work import run_file, run_model
         from arm.report.summary import summary
@@ -78,5 +75,6 @@ def _check_file_flags(parser: Parser, args: argparse.Namespace) -> None:
         parser.error(f"--model_input {args.model_input}: a compiled program has no variables. Give a file.")
     check_file(args.program, MAX_MODEL_BYTES)
     check_inputs(args)
+    check_outputs(args, [], args.program)
     if args.target:
         parse_target(args.target)

@@ -2,8 +2,6 @@
 
 import argparse
 import io
-import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -20,8 +18,10 @@ from arm.api.session import method_name, read_job, signature_of
 from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.base.target import TARGETS
+from arm.cli.firmware_file import keep_firmware
 from arm.cli.plan import Plan, image_format
 from arm.cli.process import show_progress
+from arm.compiler.dumps import drafting
 from arm.engines.job import Job
 from arm.engines.qemu import Board
 from arm.engines.table import ENGINES, choose
@@ -46,8 +46,7 @@ BUNDLE_MIN_SQNR_DB = 25.0  # A bundle holds the compiled program's own outputs, 
 
 def compile_model(plan: Plan) -> Result:
     with _compiled(plan) as result:
-        _write_outputs(plan, result)
-    return result
+        return result
 
 
 def run_model(plan: Plan) -> tuple[Report, str | None]:
@@ -55,7 +54,6 @@ def run_model(plan: Plan) -> tuple[Report, str | None]:
     args = plan.args
     with _compiled(plan) as result:
         method = method_name(result.job.program, args.method)
-        _write_outputs(plan, result)
         if result.failure:
             return result.report, result.failure
         on_test_data = plan.request.test_data is not None and not args.model_input
@@ -101,11 +99,17 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
 
 @contextmanager
 def _compiled(plan: Plan) -> Iterator[Result]:
-    """The user's modules can be imported for as long as the context lasts."""
+    """Compiles and writes. The user's modules can be imported for as long as the context lasts."""
     _load_library(plan.args.so_library)
     show_progress("loading the model")
     with load_model(plan.args.model_name, plan.args.model_input, plan.request.images, plan.args.sample_rate) as model:
-        yield build(torch_source({"forward": model}, plan.request), plan.request, show_progress)
+        with drafting(plan.request.options) as draft:
+            request = replace(plan.request, options=draft.options)
+            result = build(torch_source({"forward": model}, request), request, show_progress)
+            method_name(result.job.program, getattr(plan.args, "method", None))
+            draft.has_failed = bool(result.failure)
+            _write_outputs(plan, result)
+        yield result
 
 
 def _load_library(path: Path | None) -> None:
@@ -138,7 +142,7 @@ def _intermediates(folder: Path, plan: Plan, result: Result) -> dict[Path, bytes
     """Upstream's, by the same names. The compiler writes its own."""
     files: dict[Path, bytes | str] = {folder / "delegation_info.txt": summary(result.report, listed=None) + "\n"}
     exported = folder / f"{model_stem(plan.args.model_name)}_exported_program.pt2"
-    with _or_warn(result, exported):
+    with _or_warn(result, plan.args.intermediates / exported.name):
         files[exported] = _saved(torch.export.save, result.exported)
     if plan.program.suffix.lower() == ".bpte":
         inputs, outputs = vars(result.example_call("forward")).values()
@@ -183,16 +187,15 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
 def _run(
     job: Job, method: str, calls: Sequence[Sequence[Tensor]], program: Path, args: argparse.Namespace, report: Report
 ) -> list[list[Tensor]]:
-    firmware = args.firmware or program.with_suffix(".elf")
-    if not args.firmware and not os.access(firmware.parent, os.W_OK):
-        firmware = Path(tempfile.mkdtemp(prefix="arm-run-"), firmware.name)
     show_progress("running")
     report["engine"] = engine = choose(job, [args.engine] if args.engine else list(ENGINES))
-    machine = ENGINES[engine].start(replace(job, firmware=firmware))
+    machine = ENGINES[engine].start(job)
+    if isinstance(machine, Board):  # Before the run, which may be what needs debugging.
+        report["firmware"] = str(keep_firmware(machine.elf, program, args.firmware))
     outputs = [machine.run(inputs, method) for inputs in calls]
     if isinstance(machine, Board):
         report["steps"] = [{"name": name, "instructions": count} for name, count in machine.profile(calls[0], method)]
-        report["instructions"], report["firmware"] = machine.instructions, str(firmware)
+        report["instructions"] = machine.instructions
     return outputs
 
 

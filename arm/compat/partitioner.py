@@ -13,6 +13,7 @@ from arm.base.errors import InputError
 from arm.base.options import DEFAULT_MIN_SQNR_DB
 from arm.compat.compile_spec import ArmCompileSpec, EthosUCompileSpec, TosaCompileSpec, VgfCompileSpec
 from arm.compat.exported import to_exported, with_float_edges
+from arm.compiler.dumps import drafting
 from arm.compiler.pipeline import compile_program
 from arm.engines.simulator import checking_executor
 from arm.frontend.export import input_quantizers, is_quantized, spanning_samples
@@ -45,7 +46,8 @@ class TOSAPartitioner(Partitioner):  # type: ignore[misc]
         # exir is given a graph without loops.
         options = replace(options, target=replace(options.target, max_unrolled_steps=MAX_RECURRENT_STEPS))
         source, samples = TorchSource.of(exported_program), spanning_samples(exported_program)
-        compiled = compile_program(source, options, {"forward": samples})
+        with drafting(options) as draft:
+            compiled = compile_program(source, draft.options, {"forward": samples})
         program = with_float_edges(compiled.program, options.target)
         for message in compiled.warnings:
             warnings.warn(message, stacklevel=4)

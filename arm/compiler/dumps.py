@@ -3,8 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.base.options import Options
 from arm.formats.tosa_file import serialize_with_nodes
@@ -26,9 +30,41 @@ def dumping(options: Options, progress: Progress = silent) -> Iterator[tuple[Pas
             for number, delegate in enumerate(delegates):
                 files |= {f"delegate_{number}{end}": data for end, data in _files_of(delegate, options)}
             write_files({folder / name: data for name, data in files.items()})
-            for path in folder.glob("*"):  # An earlier compile may have had more passes or more delegates.
-                if _OURS.fullmatch(path.name) and path.name not in files:
-                    path.unlink()
+
+
+@dataclass
+class Draft:
+    options: Options  # With a temporary folder for the intermediates.
+    has_failed: bool = False
+
+
+@contextmanager
+def drafting(options: Options) -> Iterator[Draft]:
+    """Goes around a compile and its check. One that fails keeps an earlier one's files, and uses failed/."""
+    if not (folder := options.intermediates):
+        yield Draft(options)
+        return
+    with TemporaryDirectory() as temporary:
+        draft = Draft(replace(options, intermediates=Path(temporary)))
+        try:
+            yield draft
+        except Exception:
+            with suppress(InputError):  # The first error is the one to know of.
+                _publish(Path(temporary), folder, has_failed=True)
+            raise
+        _publish(Path(temporary), folder, draft.has_failed)
+
+
+def _publish(draft: Path, folder: Path, has_failed: bool) -> None:
+    failed = folder / "failed"
+    folder = failed if has_failed and any(_OURS.fullmatch(path.name) for path in folder.glob("*")) else folder
+    files = {folder / path.name: path.read_bytes() for path in draft.iterdir()}
+    write_files(files)
+    earlier = {*folder.glob("*"), *failed.glob("*")} - set(files) if files else ()  # They may have had more passes.
+    for path in (path for path in earlier if _OURS.fullmatch(path.name) or folder / path.name in files):
+        path.unlink()
+        if path.parent == failed and not any(failed.iterdir()):
+            failed.rmdir()
 
 
 def _files_of(delegate: Delegate, options: Options) -> Iterator[tuple[str, bytes | str]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from torch import Tensor
@@ -16,7 +15,6 @@ class Job:
     pte: bytes
     program: Program  # The same, parsed. Its delegates have their graphs if it was compiled just now.
     target: Target | None = None  # None for a bare file.
-    firmware: Path | None = None  # Where an engine that builds an ELF file leaves it.
 
 
 class Machine(Protocol):

@@ -33,9 +33,9 @@ def refusal(job: Job) -> str | None:
 class Board:
     def __init__(self, job: Job) -> None:
         self.program, self.needs, self._folder = job.program, needs(job.pte), tempfile.TemporaryDirectory()
-        core, elf = _core(job, self.needs), job.firmware or Path(self._folder.name, "firmware.elf")
-        firmware.build(job.pte, core, elf)
-        self._start = partial(Runner, firmware.qemu_command(core, elf), self.needs.npu_config)
+        core, self.elf = _core(job, self.needs), Path(self._folder.name, "firmware.elf")
+        firmware.build(job.pte, core, self.elf)
+        self._start = partial(Runner, firmware.qemu_command(core, self.elf), self.needs.npu_config)
         self._runner = self._start()
         self.instructions = 0  # In the last call.
 

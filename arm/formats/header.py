@@ -1,6 +1,7 @@
 """A C header that holds a program, and all that firmware must know to run it."""
 
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -17,8 +18,8 @@ _BYTES_PER_LINE = 24
 _FLOAT_TYPES = {torch.float32: "float", torch.float64: "double"}
 _TEMPLATE = """\
 /* Written by arm-aot. */
-#ifndef {prefix}_MODEL_H_
-#define {prefix}_MODEL_H_
+#ifndef {guard}_MODEL_H_
+#define {guard}_MODEL_H_
 
 #include <stdint.h>
 
@@ -49,7 +50,10 @@ static const uint8_t {array}[{prefix}_PTE_SIZE]
 def write_header(pte: bytes, name: str) -> str:
     """`name` is any text. Made an identifier, it starts each of the header's names."""
     prefix = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
-    prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}".rstrip("_")
+    checksum = zlib.crc32(name.encode(errors="surrogatepass"))
+    code = "" if name.isascii() else f"_{checksum:08X}"  # Stands for the letters that an identifier cannot have.
+    prefix = prefix or f"MODEL{code}"
+    prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}"
     program, numbers = read_pte(pte), [f"{byte}," for byte in range(256)]
     named = {} if list(program.methods) == ["forward"] else program.methods
     methods = {"": program.default} | {f"{name.upper()}_": method for name, method in named.items()}
@@ -60,6 +64,7 @@ def write_header(pte: bytes, name: str) -> str:
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
     return _TEMPLATE.format(
         prefix=prefix,
+        guard=prefix.removesuffix(code) + code,
         array=f"{prefix.lower()}_pte",
         runtime=c_definitions(pte, prefix).strip(),
         driver=_driver_settings(needed.memory_mode, prefix) if needed.memory_mode else "",

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from arm.ir.graph import Origin
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _TORCH = tuple(torch.__path__)
 _made_at = WeakIdKeyDictionary()  # A line of a stack trace for each module.
 
