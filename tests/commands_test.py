@@ -526,6 +526,14 @@ def test_a_bare_program_takes_real_or_quantized_input(aot, arm_run, net):
     assert "Instructions by step" in Path("run.html").read_text()
 
 
+@pytest.mark.parametrize(("flags", "engine"), [("-t cortex-m4 -q", "simulator"), ("-t cortex-m55", "builtin")])
+def test_a_cortex_m_file_is_checked_without_qemu_or_a_compiler(aot, arm_run, monkeypatch, flags, engine):
+    assert aot(f"-m net.py -d {flags} --bundleio -o net.bpte").status == 0
+    monkeypatch.setattr("arm.base.installed.shutil.which", lambda *_, **__: None)
+    report = arm_run("net.bpte --min_sqnr 90").report
+    assert (report["engine"], report["checked_on"]) == (engine, "bundled")
+
+
 def test_a_bundle_is_compared_with_its_outputs(arm_run, net):
     with pytest.warns(UserWarning):
         arm.compile(*net, "TOSA-1.0+INT").save("net.bpte")

@@ -8,19 +8,25 @@ import torch
 from torch import Tensor
 
 from arm.base.errors import CheckError
-from arm.formats.needs import ETHOS_U
+from arm.formats.needs import CORTEX_M, ETHOS_U
 from arm.formats.tensors import to_bytes
 from arm.ir.graph import Value
 from arm.ir.interpreter import Executor, RunDelegate, evaluate, run_tosa
 from arm.ir.loops import trips_of
 from arm.ir.program import Delegate, Program
+from arm.simulator import cortex_m
 from arm.simulator import run as npu
 
 _SIMULATED_TRIPS = 4  # A loop's first often carries only zeros, which would hide wrong weights.
 
 
+def engine_refusal(delegate: Delegate) -> str | None:
+    return None if delegate.backend in (ETHOS_U, CORTEX_M) else f"no simulator runs {delegate.backend}"
+
+
 def refusal(delegate: Delegate) -> str | None:
-    return None if delegate.backend == ETHOS_U else f"no simulator runs {delegate.backend}"
+    """Why the compiler's check runs only its graph."""
+    return "a Cortex-M delegate has no command stream" if delegate.backend == CORTEX_M else engine_refusal(delegate)
 
 
 def delegate_runner() -> RunDelegate:
@@ -28,8 +34,12 @@ def delegate_runner() -> RunDelegate:
     simulator = npu.Simulator()
 
     def run(delegate: Delegate, inputs: Sequence[Tensor], outputs: Sequence[Value]) -> list[Tensor]:
-        results = zip(simulator.run_payload(delegate.payload, list(map(_memory, inputs))), outputs, strict=True)
-        return [torch.frombuffer(bytearray(data), dtype=value.dtype) for data, value in results]
+        given = list(map(_memory, inputs))
+        if delegate.backend == CORTEX_M:
+            results = cortex_m.run_payload(delegate.payload, given, [value.nbytes for value in outputs])
+        else:
+            results = simulator.run_payload(delegate.payload, given)
+        return [torch.frombuffer(bytearray(data), dtype=y.dtype) for data, y in zip(results, outputs, strict=True)]
 
     return run
 

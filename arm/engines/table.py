@@ -52,7 +52,9 @@ def _lacks_graph(job: Job) -> str | None:
 
 ENGINES = {
     "qemu": Engine(qemu.refusal, qemu.Board, qemu.available, "qemu-system-arm and arm-none-eabi-g++"),
-    "simulator": Engine(partial(_refusal, simulator.refusal), lambda job: _on_host(simulator.delegate_runner())(job)),
+    "simulator": Engine(
+        partial(_refusal, simulator.engine_refusal), lambda job: _on_host(simulator.delegate_runner())(job)
+    ),
     "vulkan": Engine(partial(_refusal, vulkan.refusal), _on_host(vulkan.run_delegate), vulkan.available, vulkan.NEEDS),
     "builtin": Engine(_lacks_graph, _on_host()),
     "reference": Engine(_lacks_graph, _on_host(reference.run_delegate), reference.available, reference.NEEDS),

@@ -13,6 +13,7 @@ from arm.formats.layout import Span, aligned, pooled
 MAGIC, VERSION = b"ACMD", 1
 PAYLOAD, SCRATCH, FIRST_ARGUMENT = range(3)  # The spaces that an operand can lie in.
 MAX_INPUTS = 8
+MAX_RANK = 6  # Of a copy or an expression.
 MAX_BYTES = (1 << 30) - 1
 ALIGNMENT = 8
 
@@ -32,6 +33,23 @@ class Isa(IntEnum):
         model = core.removeprefix("cortex-m")
         return cls.HELIUM if model in ("55", "85") else cls.DSP if model in ("4", "7", "33", "35p") else cls.PORTABLE
 
+    @property
+    def group_channels(self) -> int:
+        """Of a convolution's packed weights, as in gemm.h."""
+        return 4 if self is Isa.HELIUM else 2
+
+    def depth_step(self, input_size: int) -> int:
+        return {Isa.PORTABLE: 4, Isa.DSP: 8, Isa.HELIUM: 16 // input_size}[self]
+
+
+# The instructions of an expression, as in block.h.
+Op = IntEnum(
+    "Op",
+    "LOAD CONSTANT DUPLICATE ABS CLZ WRAP AFFINE CLAMP SCALE LOOK_UP_8 LOOK_UP_16 ADD SUB MUL DIV MIN MAX AND OR XOR "
+    "SHIFT_LEFT SHIFT_RIGHT_LOGICAL SHIFT_RIGHT EQUAL GREATER GREATER_EQUAL SELECT",
+    start=0,
+)
+
 
 class Operand(NamedTuple):
     space: int
@@ -44,6 +62,14 @@ class Record(NamedTuple):
     kernel: str
     operands: Sequence[Operand]  # The output, the work area, and the inputs.
     parameters: Sequence[int]
+
+
+class Payload(NamedTuple):
+    isa: Isa
+    scratch_bytes: int
+    inputs: int
+    outputs: int
+    records: list[Record]  # A constant's offset counts from the payload's start.
 
 
 class Description(NamedTuple):
@@ -85,6 +111,25 @@ def describe(payload: bytes) -> Description:
         if size > len(payload) or sealed(payload[:size]) != payload[:size]:
             raise ValueError("its checksum is wrong")
         return Description(_name(core), scratch_bytes, [_name(kernel) for kernel, _, _ in _layers(payload)])
+    except (struct.error, ValueError) as error:
+        raise InputError(f"The Cortex-M delegate is damaged: {error}.") from None
+
+
+def unpack(payload: bytes) -> Payload:
+    describe(payload)  # It checks the seal, the names and where each layer starts.
+    _, isa, scratch_bytes, inputs, outputs, _, _ = _HEADER.unpack_from(payload, _SEAL.size)
+    try:
+        if scratch_bytes > MAX_BYTES:
+            raise ValueError("its scratch is too large")
+        records = [
+            Record(
+                _name(kernel),
+                [Operand(*_OPERAND.unpack_from(payload, at)) for at in operands],
+                struct.unpack_from(f"<{(end - operands.stop) // 4}i", payload, operands.stop),
+            )
+            for kernel, operands, end in _layers(payload)
+        ]
+        return Payload(Isa(isa), scratch_bytes, inputs, outputs, records)
     except (struct.error, ValueError) as error:
         raise InputError(f"The Cortex-M delegate is damaged: {error}.") from None
 

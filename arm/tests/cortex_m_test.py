@@ -13,16 +13,17 @@ from torch import int8, int16, int32, uint8
 from arm.base.errors import InputError, Unsupported
 from arm.base.target import TARGETS
 from arm.compiler.backends.cortex_m.backend import compile_partition
-from arm.compiler.backends.cortex_m.elementwise import Op
 from arm.compiler.backends.cortex_m.layers import Selection
 from arm.compiler.backends.cortex_m.memory import Buffer, plan
 from arm.compiler.backends.cortex_m.selection import select_kernels
 from arm.engines import reference
 from arm.engines.firmware import RUNTIME
-from arm.formats.cortex_m_payload import Isa, describe, sealed
+from arm.formats.cortex_m_payload import Isa, Op, describe, sealed
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.interpreter import run_tosa
 from arm.ir.operators import OPERATORS
+from arm.simulator import cortex_m as simulator
+from arm.simulator.errors import SimulationError
 from arm.testing.cortex_m_graphs import FAMILIES, RandomSketch
 from arm.testing.cortex_m_runner import HOST, Call, build_runner, bytes_of, run_all
 from arm.testing.sketch import Sketch, random_tensor
@@ -144,6 +145,15 @@ def test_results_are_exact(core, machine, runner):
     assert [name for name in cases() if results[name] != (OK, expected()[name])] == []
 
 
+def simulated(call):
+    return simulator.run_payload(call.payload, [*map(bytes_of, call.inputs)], [y.nbytes for y in call.graph.outputs])
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_the_simulators_results_are_exact(core):
+    assert [name for name, call in calls(core).items() if simulated(call) != expected()[name]] == []
+
+
 @pytest.mark.skipif(not reference.available(), reason="the TOSA reference model is not installed")
 def test_the_expected_results_are_the_reference_models():
     inputs, sample, nodes, outputs = [], [], [], []
@@ -161,7 +171,7 @@ def test_the_cases_reach_every_kernel_and_instruction():
         layer for graph, _ in cases().values() for layer in select_kernels(graph, Selection(graph, Isa.HELIUM))[0]
     ]
     listed = re.findall(r"X\(arm_aot_cortex_m_(\w+)\)", (RUNTIME / "cortex_m/all_kernels.h").read_text())
-    assert {layer.kernel for layer in layers} == set(listed)
+    assert {layer.kernel for layer in layers} == set(listed) == set(simulator.KERNELS)
     assert {op for layer in layers if layer.kernel == "elementwise" for op in layer.parameters[7::5]} == set(Op)
 
 
@@ -264,6 +274,9 @@ def test_an_index_outside_its_table_is_bad_input(runner):
         return call_of(*sketched(lambda s: s.op("gather", s.input((1, 4, 3)), s.input((1, 2), int32, index, index))))
 
     assert [status for status, _ in run_all(runner(HOST), [*map(gather, (-1, 3, 4))])] == [BAD_INPUT, OK, BAD_INPUT]
+    for index in (-1, 4):
+        with pytest.raises(SimulationError, match="outside its table of 4 rows"):
+            simulated(gather(index))
 
 
 def mutated(call, chance):
@@ -288,11 +301,25 @@ def test_a_mutated_payload_stays_in_bounds(core, machine, runner):
     assert min(statuses.count(OK), statuses.count(CORRUPT)) > MUTATIONS / 10
 
 
+@pytest.mark.parametrize("core", CORES)
+def test_the_simulator_runs_or_refuses_a_mutated_payload(core):
+    chance, refused = random.Random(core), 0
+    small = [call for call in calls(core).values() if len(call.payload) + sum(x.nbytes for x in call.inputs) < 3000]
+    for _ in range(MUTATIONS):
+        try:
+            simulated(mutated(chance.choice(small), chance))
+        except (InputError, SimulationError):
+            refused += 1
+    assert MUTATIONS / 10 < refused < MUTATIONS * 9 / 10
+
+
 def test_a_payload_of_format_1_still_runs(runner):
     graph, sample = sketched(residual_block)
     payload = (Path(__file__).parents[1] / "testing/testdata/format_1.payload").read_bytes()
     assert describe(payload).core == M4
-    assert run_all(runner(M4), [Call(payload, graph, sample)]) == [(OK, [bytes_of(run_tosa(graph, sample)[0])])]
+    call, wanted = Call(payload, graph, sample), [bytes_of(run_tosa(graph, sample)[0])]
+    assert run_all(runner(M4), [call]) == [(OK, wanted)]
+    assert simulated(call) == wanted
 
 
 def test_describe_refuses_a_damaged_payload():

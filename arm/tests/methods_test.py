@@ -87,7 +87,15 @@ CALLS = [("read", 0), ("write", 1), ("read", 2), ("write", 3), ("write", 4), ("r
 
 @pytest.mark.parametrize(
     ("target", "engine"),
-    [(U55, "builtin"), (U55, "simulator"), (U55, "qemu"), (U85, None), (M55, "qemu"), ("TOSA-1.0+FP", None)],
+    [
+        (U55, "builtin"),
+        (U55, "simulator"),
+        (U55, "qemu"),
+        (U85, None),
+        (M55, "simulator"),
+        (M55, "qemu"),
+        ("TOSA-1.0+FP", None),
+    ],
 )
 def test_a_session_runs_methods_by_name_over_one_state(target, engine):
     model, data, result = memory(target)

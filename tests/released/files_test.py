@@ -22,7 +22,7 @@ BUNDLES = [name for name in FOR_FIRMWARE if name.endswith(".bpte")]
 NPU_CONFIGS = {"u55": 0x1807, "u65": 0x1000_3008}  # The CONFIG register: product, SHRAM in KiB, log2 of the MACs.
 ENGINES = [
     *((name, "qemu") for name in FOR_FIRMWARE),
-    *((name, "simulator") for name in FOR_FIRMWARE if name[:3] in NPU_CONFIGS),
+    *((name, "simulator") for name in FOR_FIRMWARE),
     *((name, "builtin") for name in ("tosa_int.pte", "tosa_float.pte")),
 ]
 

@@ -7,7 +7,7 @@ namespace arm_aot::cortex_m {
 
 constexpr uint32_t kBlock = 128;
 
-// arm/compiler/backends/cortex_m/elementwise.py has the same list. The comments name an Instruction's arguments.
+// arm/formats/cortex_m_payload.py has the same list. The comments name an Instruction's arguments.
 enum class Op : uint32_t {
   // These push a block.
   kLoad,      // input, a mask of the axes along which it is broadcast

@@ -88,7 +88,7 @@ def check(case: Case, target: str, **options: Any) -> Built:
     assert not missing, f"the runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)
-    if built.options.target.backend == "ethos-u" and built.program.delegates():
+    if built.options.target.backend in ("ethos-u", "cortex-m") and built.program.delegates():
         torch.testing.assert_close(built.run("simulator"), outputs, rtol=0, atol=0, equal_nan=True)
     return built
 

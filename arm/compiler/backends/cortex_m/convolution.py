@@ -193,7 +193,7 @@ def _conv(isa: Isa, product: Product) -> Layer:
     packed = _pack_conv(isa, product) if product.is_packable else None
     if packed is None:
         return product.wide("wide_conv", 2 * depth, window.lead(x, output, copies=True))
-    slack = 0 if isa is Isa.HELIUM else -depth % _depth_step(isa, size)
+    slack = 0 if isa is Isa.HELIUM else -depth % isa.depth_step(size)
     direct = window.is_direct and not slack
     # A larger batch spreads the cost of starting on each group of weights, and takes more memory.
     least, most = {Isa.HELIUM: (4, 16), Isa.DSP: (3, 12), Isa.PORTABLE: (1, 8)}[isa]
@@ -220,14 +220,10 @@ def _depthwise(isa: Isa, product: Product) -> Layer:
     return Layer("depthwise", output, [x, packed], parameters, work_bytes, {0: lead})
 
 
-def _depth_step(isa: Isa, input_size: int) -> int:
-    return {Isa.PORTABLE: 4, Isa.DSP: 8, Isa.HELIUM: 16 // input_size}[isa]
-
-
 def _pack_conv(isa: Isa, product: Product) -> tuple[Value, Value] | None:
     """In the order that gemm.h describes."""
     weights, input_size = np.asarray(product.weights.data).reshape(-1, product.window.depth), product.x.dtype.itemsize
-    lanes, step = 4 if isa is Isa.HELIUM else 2, _depth_step(isa, input_size)
+    lanes, step = isa.group_channels, isa.depth_step(input_size)
     if (constants := _constants(product, weights, lanes)) is None:
         return None
     grouped = _padded(weights, lanes, step).reshape(len(constants), lanes, -1)

@@ -1,28 +1,19 @@
 """Expressions of elementwise operators: one layer for each, as a table of bytes or a program for the stack machine."""
 
-from enum import IntEnum
 from typing import Any
 
 import torch
 
 from arm.compiler.backends.cortex_m.layers import Layer, Selection, in_order
 from arm.compiler.backends.cortex_m.scaling import Scaling
-from arm.formats.cortex_m_payload import MAX_INPUTS
+from arm.formats.cortex_m_payload import MAX_INPUTS, MAX_RANK, Op
 from arm.ir import builtin
 from arm.ir.builder import producer
 from arm.ir.graph import INT48, Node, Value
 from arm.ir.shapes import unsigned_ends
 
 BLOCK_BYTES = 512
-_MAX_RANK = 6
 
-# As in block.h.
-Op = IntEnum(
-    "Op",
-    "LOAD CONSTANT DUPLICATE ABS CLZ WRAP AFFINE CLAMP SCALE LOOK_UP_8 LOOK_UP_16 ADD SUB MUL DIV MIN MAX AND OR XOR "
-    "SHIFT_LEFT SHIFT_RIGHT_LOGICAL SHIFT_RIGHT EQUAL GREATER GREATER_EQUAL SELECT",
-    start=0,
-)
 _PLAIN = {
     **{name: name.upper() for name in ("abs", "clz", "add", "sub", "equal", "greater", "greater_equal", "select")},
     **{f"{kind}_{name}": name.upper() for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
@@ -178,7 +169,7 @@ def _program_layer(output: Value, inputs: list[Value], program: list[Instruction
             lengths[-1] *= output.shape[axis]
         else:
             lengths, broadcast = [*lengths, output.shape[axis]], [*broadcast, repeated]
-    parameters = [max(len(lengths), 1), *[*lengths, *[1] * _MAX_RANK][:_MAX_RANK]]
+    parameters = [max(len(lengths), 1), *[*lengths, *[1] * MAX_RANK][:MAX_RANK]]
     depth = deepest = 0
     for op, *arguments in program:
         if op == Op["LOAD"]:

@@ -10,9 +10,8 @@ import torch
 
 from arm.compiler.backends.cortex_m.elementwise import fill
 from arm.compiler.backends.cortex_m.layers import Layer, Selection, stored_type
+from arm.formats.cortex_m_payload import MAX_RANK
 from arm.ir.graph import Node, Shape, Value
-
-_MAX_RANK = 6
 
 
 @dataclass(frozen=True)
@@ -88,10 +87,10 @@ def copy(target: Strided, source: Strided) -> list[Layer]:
             axes.append([length, *strides])
     if axes and axes[0][0] < 8:  # Each inner loop has a cost of its own, so a short one gives way to the longest.
         axes.insert(0, axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
-    lengths, to_steps, from_steps = zip(*[*axes, *[[1, 0, 0]] * _MAX_RANK][:_MAX_RANK])
+    lengths, to_steps, from_steps = zip(*[*axes, *[[1, 0, 0]] * MAX_RANK][:MAX_RANK])
     layers = []
-    for position in itertools.product(*(range(axis[0]) for axis in axes[_MAX_RANK:])):
-        to, start = (sum(i * axis[side] for i, axis in zip(position, axes[_MAX_RANK:])) for side in (1, 2))
+    for position in itertools.product(*(range(axis[0]) for axis in axes[MAX_RANK:])):
+        to, start = (sum(i * axis[side] for i, axis in zip(position, axes[MAX_RANK:])) for side in (1, 2))
         to, start = to + target.offset * size, start + source.offset * size
         parameters = [run, *lengths, to, *to_steps, start, *from_steps]
         layers.append(Layer("copy", target.value, [source.value], parameters, leads=_leads(run, axes, to - start)))
