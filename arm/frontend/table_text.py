@@ -55,7 +55,7 @@ def read_columns(path: Path) -> list[Column]:
         with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             lines = list(islice(file, _HEAD_LINES))
             if any("\0" in line for line in lines):
-                raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8")
+                raise ValueError("it has NUL bytes, so it is damaged or not UTF-8 text. Save it as CSV UTF-8")
             separator = _separator(lines)
             return _columns(_rows(chain(lines, file), separator), separator)
     except (ValueError, csv.Error) as error:

@@ -33,6 +33,8 @@ def read_table(path: Path, signature: Signature, wants_labels: bool, warn: Calla
         raise InputError(f"{path}: {column.fault}. Write a number there, or remove the row.")
     values = torch.from_numpy(np.stack([column.values for column in inputs], 1))
     steps = _steps(signature)[len(inputs)]
+    if steps == 1:
+        _check_order(path, values, inputs, signature)
     count, left_over = divmod(len(values), steps)
     if not count:
         raise InputError(f"{path}: it has {len(values)} rows, but the model takes {steps} ({signature}). Give more.")
@@ -54,6 +56,17 @@ def read_label_table(path: Path) -> NDArray[Any]:
     for column in (column for column in columns if column.fault):
         raise InputError(f"{path}: {column.fault}. Write a number there.")
     return np.stack([column.values for column in columns], 1)
+
+
+def _check_order(path: Path, values: torch.Tensor, columns: list[Column], signature: Signature) -> None:
+    """A model has no names for its features, but an example that is a row of the table shows their order."""
+    example = torch.cat([each.flatten().double() for each in signature.examples])
+    outside = (example - example.clamp(values.amin(0), values.amax(0))).abs() > 1e-4 * example.abs()
+    if outside.any() and len(example.unique()) == len(example) > 2:
+        for row in values[torch.isclose(values.sort().values, example.sort().values).all(1)][:1]:
+            order = ", ".join(str(columns[at]) for at in row.argsort()[example.argsort().argsort()][:8])
+            cause = f"one of its rows is the model's example, which has the columns in another order: {order}"
+            raise InputError(f"{path}: {cause}{', ...' * (len(columns) > 8)}. Save them in that order.")
 
 
 def _steps(signature: Signature) -> dict[int, int]:

@@ -142,6 +142,13 @@ def test_tables_must_agree_on_the_order_of_their_columns(tmp_path):
         read(tmp_path, taking(1, 3))
 
 
+def test_an_example_that_is_a_row_shows_the_order_of_the_columns(tmp_path):
+    signature = Signature(("x",), (torch.tensor(ROWS[1:2]),))
+    assert read(written(tmp_path, table("{},{},{}", "a,b,c\n")), signature)[0].tolist() == ROWS
+    with pytest.raises(InputError, match="another order: 'a', 'b', 'c'"):
+        read(written(tmp_path, table("{2},{0},{1}", "c,a,b\n")), signature)
+
+
 def test_names_of_only_some_classes_are_not_numbered(tmp_path):
     _, labels, notes = read(written(tmp_path, LABELLED["as names"]), taking(1, 3, classes=5))
     assert not labels and "names 3 classes, but the model has 5" in notes
