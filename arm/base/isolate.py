@@ -28,6 +28,7 @@ def isolated(function: Callable[[], Result]) -> tuple[Result, str]:
         if child == 0:
             try:
                 faulthandler.disable()
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Native code would never return to a handler of ours.
                 for stream in (1, 2):
                     os.dup2(log.fileno(), stream)
                 pickle.dump(_outcome(function), reply)

@@ -6,42 +6,60 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
-from types import CodeType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 _MAX_DEPTH = 4  # Below an attribute. A model may hold a whole data set or a trainer.
-_TORCHS_OWN = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs", "forward"}
+_TORCHS_OWN = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs", "forward", "register_buffer"}
 _PLAIN = (int, float, complex, str, bytes, np.generic)
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """Of a layer, or a global variable that its forward() names."""
+    """Of a layer or its class, or a global or enclosing variable that a function of theirs names."""
 
     label: str = field(compare=False)
-    names: dict[str, Any] = field(compare=False)
+    owner: Any = field(compare=False)  # A dict of variables, a class or a closure's cell.
     key: str
-    home: int  # The identity of `names`.
+    home: int  # The identity of `owner`.
 
     def get(self) -> Any:
-        return self.names.get(self.key)
+        try:
+            return self.owner[self.key] if isinstance(self.owner, dict) else getattr(self.owner, self.key)
+        except (KeyError, ValueError):  # It has no value yet.
+            return None
 
     def set(self, value: Any) -> None:
-        self.names[self.key] = value
+        if isinstance(self.owner, dict):
+            self.owner[self.key] = value
+        elif self.get() is not value:
+            setattr(self.owner, self.key, value)
 
 
 def attributes(roots: list[nn.Module]) -> list[Attribute]:
-    found = []
+    found, classes, functions = [], dict[type, None](), []
     for path, layer in (pair for root in roots for pair in root.named_modules(prefix="self")):
         names = vars(layer)
         found += [Attribute(f"{path}.{key}", names, key, id(names)) for key in names if key not in _TORCHS_OWN]
-        if (code := getattr(layer.forward, "__code__", None)) and not type(layer).__module__.startswith("torch."):
-            names = layer.forward.__globals__
-            found += [Attribute(f"the global {key}", names, key, id(names)) for key in _globals(code) if key in names]
+        classes |= dict.fromkeys(type(layer).__mro__)
+        functions += [getattr(layer.forward, "__func__", layer.forward), *names.values()]
+    for kind in (kind for kind in classes if _is_users(kind)):
+        keys = (key for key, value in vars(kind).items() if key[:2] != "__" and not hasattr(value, "__get__"))
+        found += [Attribute(f"{kind.__name__}.{key}", kind, key, id(kind)) for key in keys]
+    for function in dict.fromkeys(each for each in functions if isinstance(each, FunctionType) and _is_users(each)):
+        names, cells = function.__globals__, zip(function.__code__.co_freevars, function.__closure__ or ())
+        keys = (key for key in _globals(function.__code__) if key in names)
+        found += [Attribute(f"the global {key}", names, key, id(names)) for key in keys]
+        found += [Attribute(f"the variable {name}", cell, "cell_contents", id(cell)) for name, cell in cells]
     return list(dict.fromkeys(found))
+
+
+def _is_users(definition: type | FunctionType) -> bool:
+    package = str(definition.__module__).partition(".")[0]
+    return package != "torch" and package not in sys.stdlib_module_names
 
 
 @cache
@@ -61,10 +79,7 @@ def contents(value: Any, depth: int = 0) -> Iterator[Any]:
 def _parts(value: Any) -> Any:
     if isinstance(value, dict | list | tuple | set | deque):
         return value
-    package = type(value).__module__.partition(".")[0]
-    is_users = package not in (*sys.stdlib_module_names, "torch") and not isinstance(
-        value, nn.Module | ModuleType | type
-    )
+    is_users = _is_users(type(value)) and not isinstance(value, nn.Module | ModuleType | type)
     return getattr(value, "__dict__", None) if is_users or isinstance(value, SimpleNamespace) else None
 
 
@@ -94,7 +109,7 @@ def restorers(roots: list[nn.Module]) -> list[Callable[[], object]]:
     undo: list[Callable[[], object]] = [partial(each.set, each.get()) for each in attributes(roots)]
     for item in {id(item): item for item in held}.values():
         if isinstance(item, Tensor) and not (item.is_inference() or item.is_sparse or isinstance(item, nn.Parameter)):
-            undo.append(partial(_restore_tensor, item, item.clone(), item._version, item.data_ptr()))
+            undo.append(partial(_restore_tensor, item, item.clone(), item._version, item.detach()))
         elif isinstance(item, np.ndarray) and item.flags.writeable:
             undo.append(partial(np.copyto, item, item.copy()))
         elif type(parts := _parts(item)) is not tuple and hasattr(parts, "clear"):
@@ -102,10 +117,10 @@ def restorers(roots: list[nn.Module]) -> list[Callable[[], object]]:
     return undo
 
 
-def _restore_tensor(tensor: Tensor, data: Tensor, version: int, address: int) -> None:
-    if tensor.data_ptr() != address:
-        tensor.data = data
-    elif tensor._version != version or not tensor.equal(data):  # A write through .data leaves the version as it is.
+def _restore_tensor(tensor: Tensor, data: Tensor, version: int, memory: Tensor) -> None:
+    if tensor.data_ptr() != memory.data_ptr():
+        tensor.data = memory
+    if tensor._version != version or not tensor.equal(data):  # A write through .data leaves the version as it is.
         tensor.detach().copy_(data)
 
 

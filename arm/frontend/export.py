@@ -18,6 +18,7 @@ from arm.frontend.hidden_state import Settings, as_buffers, find_hidden_state
 from arm.frontend.model import Arguments, Model, blame, tensors_in
 from arm.frontend.origins import add_missing_sources
 from arm.frontend.recurrent import CountingSteps, WithStandIns, remove_stand_ins
+from arm.frontend.untracked_writes import WithoutData
 
 _SPREADS = (1 / 4, 1 / 8, 1 / 8, 1 / 16)  # Standard deviations of noise, as parts of an input's range.
 
@@ -114,6 +115,7 @@ def _trace(model: Model, strict: bool, state: Settings) -> ExportedProgram:
         with (
             model.evaluating(),
             as_buffers(model.module, state),
+            nullcontext() if strict else WithoutData(),
             redirect_stderr(io.StringIO()),
             warnings.catch_warnings(action="ignore"),
         ):

@@ -30,8 +30,8 @@ class _Unknown:
     def _fail(self, *_: object) -> Any:
         raise LookupError("the value is used")
 
-    __add__ = __radd__ = __sub__ = append = __setitem__ = _unchanged
-    __bool__ = __eq__ = __ne__ = __hash__ = _fail
+    __add__ = __radd__ = __sub__ = append = get = __getitem__ = __setitem__ = _unchanged
+    __bool__ = __eq__ = __ne__ = __hash__ = __iter__ = _fail
 
 
 class _Run(NamedTuple):
@@ -119,7 +119,10 @@ def find_hidden_state(model: Model, others: Sequence[Model] = ()) -> Settings:
     """The first value of each attribute to keep as state. `others` are the program's other methods."""
     if not isinstance(model.source, torch.nn.Module):
         return {}
+    weights = _checksums(model)
     first = _run(model, model.signature.examples)
+    if not _equal(weights, _checksums(model)):
+        _check_that_weights_settle(model)
     if not first.changed:
         return {}
     own = _Probe(model, first)
@@ -139,11 +142,26 @@ def find_hidden_state(model: Model, others: Sequence[Model] = ()) -> Settings:
     for attribute in (each for each, value in kept.items() if value is None):
         kind = type(first.changed[attribute]).__name__
         raise InputError(
-            f"{model.name}: each call changes {attribute.label} ({kind}), and the next one depends on it, but export "
-            "would freeze that state at its first value. Keep it in a tensor of a fixed shape with register_buffer, "
+            f"{model.name}: each call changes {attribute.label} ({kind}), and the next one reads it, but export would "
+            "freeze that state at its first value. Keep it in a tensor of a fixed shape with register_buffer, "
             "and choose by it with torch.where."
         )
     return kept
+
+
+def _checksums(model: Model) -> dict[str, Tensor]:
+    weights = (pair for root in model.roots for pair in root.named_parameters() if pair[1].is_floating_point())
+    return {name: weight.detach().float().norm() for name, weight in weights if type(weight) is torch.nn.Parameter}
+
+
+def _check_that_weights_settle(model: Model) -> None:
+    """A constraint, such as a largest norm, changes a weight once. State goes on changing."""
+    before = _checksums(model)
+    _run(model, model.signature.examples)
+    for name, after in _checksums(model).items():
+        if not torch.isclose(before[name], after, rtol=1e-6, atol=0, equal_nan=True):
+            cause = f"each call changes the parameter {name}, but a program's weights are constant"
+            raise InputError(f"{model.name}: {cause}. Keep that state with register_buffer.")
 
 
 def _held(probe: _Probe, first: _Run) -> set[Attribute]:
@@ -159,7 +177,7 @@ def as_buffers(module: torch.nn.Module, state: Settings) -> Iterator[None]:
     names = {each: [f"attribute{i}_{each.key}_{j}" for j in range(len(flat[each][0]))] for i, each in enumerate(flat)}
     for attribute, (leaves, _) in flat.items():
         for name, leaf in zip(names[attribute], leaves):
-            module.register_buffer(name, leaf.detach().clone())
+            torch.nn.Module.register_buffer(module, name, leaf.detach().clone())
         attribute.set(None)
 
     def load(layer: torch.nn.Module, _args: object) -> None:

@@ -18,6 +18,7 @@ from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, w
 from arm.frontend.attributes import restorers
 from arm.frontend.files import MAX_INPUT_BYTES
 from arm.frontend.signature import Inputs, Signature, squeezed
+from arm.frontend.untracked_writes import divert_new_buffers
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # The args and kwargs of a call.
 _LIBRARIES = (*torch.__path__, str(Path(__file__).parent), contextlib.__file__, "<")
@@ -116,6 +117,8 @@ class Model:
             with contextlib.suppress(NotImplementedError):  # An exported module has its mode built in.
                 for root in self.roots:
                     root.eval()
+            for layer in (layer for root in self.roots for layer in root.modules()):
+                divert_new_buffers(layer)
             with torch.no_grad():
                 yield
         finally:

@@ -3,6 +3,7 @@
 import copy
 import types
 from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -20,10 +21,22 @@ CALLS = torch.randn(14, 1, 4, generator=torch.Generator().manual_seed(0))
 ticks = 0
 
 
+@dataclass
+class Buffer:
+    value: torch.Tensor | None
+
+    def __str__(self):
+        return str(self.value)
+
+
 class Holder(nn.Module):
     def __init__(self, held, step):
         super().__init__()
-        self.held, self.step = held, step
+        self.step = step
+        if isinstance(held, Buffer):
+            self.register_buffer("held", held.value)
+        else:
+            self.held = held
 
     def forward(self, x):
         return self.step(self, x)
@@ -75,6 +88,32 @@ def count_calls(self, x):
     return x * 2
 
 
+def count_in_a_dict(self, x):
+    self.held["calls"] = self.held.get("calls", 0) + 1
+    return x * 2
+
+
+def replace_data(self, x):
+    self.held.data = 0.5 * self.held.data + x
+    return self.held * 2
+
+
+def write_to_data(self, x):
+    self.held.data.mul_(0.5).add_(x)
+    return self.held * 2
+
+
+def limit_the_weights(self, x):
+    self.held.weight.data = torch.renorm(self.held.weight.data, 2, 0, 0.25)
+    return self.held(x)
+
+
+def register_a_table(self, x):
+    if self.held is None or len(self.held) < x.shape[1]:
+        self.register_buffer("held", torch.arange(x.shape[1]))
+    return x + self.held
+
+
 def keep_for_plotting(self, x):
     self.held.append(x)
     self.last = x.tanh()
@@ -97,6 +136,15 @@ def cache_a_table(self, x):
         (nn.LSTM(4, 4), recur, 2),
         (None, start_with_zeros, 1),
         ({"sum": torch.ones(1, 4)}, in_a_dict, 1),
+        (Buffer(None), start_with_zeros, 1),
+        (Buffer(torch.zeros(())), average, 1),
+        (Buffer(torch.ones(1, 4)), replace_data, 1),
+        (Buffer(torch.ones(1, 4)), write_to_data, 1),
+        (torch.ones(1, 4), replace_data, 1),
+        (Buffer(None), register_a_table, 0),
+        (Buffer(torch.arange(2)), register_a_table, 0),
+        (nn.Linear(4, 4), limit_the_weights, 0),
+        ({}, count_in_a_dict, 0),
         (0, count_calls, 0),
         ([], keep_for_plotting, 0),
         (0, cache_a_table, 0),
@@ -132,6 +180,11 @@ def background(self, x):
     return x - self.held
 
 
+def grow(self, x):
+    self.held = torch.cat([self.held, x])
+    return self.held.sum(0)
+
+
 def in_an_object(self, x):
     self.held.calls += 1
     return x / self.held.calls
@@ -149,6 +202,7 @@ def in_numpy(self, x):
         (True, first_call),
         (None, background),
         ([], window),
+        (Buffer(torch.zeros(1, 4)), grow),
         (types.SimpleNamespace(calls=0), in_an_object),
         (np.zeros(1), in_numpy),
     ],
@@ -170,6 +224,33 @@ def test_state_in_a_global_is_refused():
     with pytest.raises(InputError, match="changes the global ticks"):
         traced(Ticking())
     assert ticks == 0
+
+
+def test_state_in_a_class_or_a_closure_is_refused():
+    calls = 0
+
+    class Counted(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            type(self).calls += 1
+            return x * (self.calls > 100)
+
+    def step(_, x):
+        nonlocal calls
+        calls += 1
+        return x * (calls > 100)
+
+    for model, name in ((Counted(), "Counted.calls"), (Holder(None, step), "the variable calls")):
+        with pytest.raises(InputError, match=f"changes {name}"):
+            traced(model)
+    assert Counted.calls == calls == 0
+
+
+@pytest.mark.parametrize("step", [replace_data, write_to_data])
+def test_state_in_a_parameter_is_refused(step):
+    with pytest.raises(InputError, match=r"changes the parameter held.*register_buffer"):
+        traced(Holder(nn.Parameter(torch.ones(1, 4)), step))
 
 
 def test_an_attribute_that_one_method_leaves_for_another_is_refused():
