@@ -17,13 +17,23 @@ namespace arm_aot {
 namespace {
 
 int32_t constant(Program& program, uint32_t index) {
-  program.require(!program.loop.counter || index != program.loop.index, ARM_AOT_UNSUPPORTED);
+  program.require(!program.end_loop || index != program.loop.index, ARM_AOT_UNSUPPORTED);
   return program.integer(program.value(index, schema::kInt));
 }
 
+// Null, and the load has failed, unless this is the counter of an open loop.
 int32_t* counter(Program& program, uint32_t index) {
-  program.require(program.loop.counter && index == program.loop.index && !program.loop.trips, ARM_AOT_UNSUPPORTED);
-  return program.loop.counter;
+  const bool is_counter = program.end_loop && index == program.loop.index && !program.loop.trips;
+  return program.require(is_counter, ARM_AOT_UNSUPPORTED) ? program.loop.counter : nullptr;
+}
+
+// It goes back no further than its own loop's start, and so never into another loop.
+void end_loop(Program& program, uint32_t condition, uint32_t destination, Operands& jump) {
+  const auto& loop = program.loop;
+  program.require(loop.trips && condition == loop.done && loop.start < destination && destination < program.step,
+                  ARM_AOT_UNSUPPORTED);
+  jump.trips = loop.trips;
+  program.end_loop = nullptr;
 }
 
 // (first, 0) -> i, or (i, step) -> i
@@ -33,14 +43,17 @@ void prepare_count(Program& program, uint32_t arguments, Operands& operands) {
   const uint32_t source = program.word_in(arguments, 0), result = program.word_in(arguments, 2);
   const int32_t step = constant(program, program.word_in(arguments, 1));
   if (source == result) {
+    if (!(count.counter = counter(program, result))) return;
     program.require(!loop.step && (step == 1 || step == -1), ARM_AOT_UNSUPPORTED);
-    count.counter = counter(program, result);
     count.step = loop.step = step;
   } else {
-    program.require(!loop.counter && !step, ARM_AOT_UNSUPPORTED);
+    program.require(!program.end_loop && !step, ARM_AOT_UNSUPPORTED);
+    loop = {};
     count.first = loop.first = constant(program, source);
     count.counter = loop.counter = &count.value;
+    loop.start = program.step;
     loop.index = result;
+    program.end_loop = end_loop;
   }
 }
 
@@ -53,7 +66,7 @@ Status count(const Operands& operands) {
 // (i, end) -> done
 void prepare_compare(Program& program, uint32_t arguments, Operands&) {
   auto& loop = program.loop;
-  counter(program, program.word_in(arguments, 0));
+  if (!counter(program, program.word_in(arguments, 0))) return;
   const int64_t distance = int64_t(constant(program, program.word_in(arguments, 1))) - loop.first;
   program.require(loop.step && loop.rows && (loop.step < 0 ? -distance : distance) == loop.rows, ARM_AOT_UNSUPPORTED);
   loop.trips = loop.rows;

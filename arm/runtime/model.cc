@@ -48,22 +48,13 @@ void load_move(Program& program, uint32_t call, Step& step) {
   step.kernel = &kMove.kernel;
 }
 
-// `after_loops` is the first step that no loop so far holds.
-void load_jump(Program& program, uint32_t call, Step& step, uint32_t index, uint32_t step_count,
-               uint32_t& after_loops) {
+void load_jump(Program& program, uint32_t call, Step& step, uint32_t step_count) {
   const uint32_t condition = program.word_field(call, schema::Jump::kCondition);
   step.size = program.word_field(call, schema::Jump::kDestination);
+  // Only a counted loop may jump back, so every run ends.
+  if (program.end_loop) return program.end_loop(program, condition, step.size, step.operands());
   program.require(step.size <= step_count);
-  // Only a counted loop may jump back, and none into another, so every run ends.
-  const uint32_t trips = step.operands().trips = program.loop.trips;
-  program.require(trips ? condition == program.loop.done && after_loops <= step.size && step.size < index
-                        : step.size > index,
-                  ARM_AOT_UNSUPPORTED);
-  if (trips) {
-    program.loop = {};
-    after_loops = index + 1;
-    return;
-  }
+  program.require(step.size > program.step, ARM_AOT_UNSUPPORTED);
   Tensor& flags = step.operands().from;
   if (program.value_type(condition) != schema::kBool) {
     program.tensor(condition, flags);
@@ -84,7 +75,7 @@ uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, St
   if (program.byte_field(reference, schema::DataReference::kInSegment)) {
     payload = program.segment(data_index);
   } else {
-    const uint32_t data = program.table_in(program.child(program.root(), schema::Program::kDelegateData), data_index);
+    const uint32_t data = program.table_in(program.child(program.top, schema::Program::kDelegateData), data_index);
     payload = program.bytes(program.child(data, schema::kOnlyField), ARM_AOT_FILE_ALIGNMENT);
   }
   step.payload = payload.data;
@@ -174,8 +165,8 @@ void load_steps(arm_aot_model& model, Program& program) {
   auto* step = static_cast<Step*>(model.config.arena);
   for (uint32_t method = 0; method < model.internal.method_count && !program.status; ++method) {
     const uint32_t instructions = open_instructions(program, method), count = program.length(instructions);
-    for (uint32_t i = 0, after_loops = 0; i < count && !program.status; ++i, step = step->next()) {
-      const uint32_t instruction = program.table_in(instructions, i);
+    for (uint32_t i = 0; i < count && !program.status; ++i, step = step->next()) {
+      const uint32_t instruction = program.table_in(instructions, program.step = i);
       const uint32_t type = program.byte_field(instruction, schema::Union::kType);
       const uint32_t call = program.child(instruction, schema::Union::kValue);
       step->tail = tail_size(program, instruction);
@@ -187,12 +178,12 @@ void load_steps(arm_aot_model& model, Program& program) {
       } else if (type == schema::kMoveCall) {
         load_move(program, call, *step);
       } else if (type == schema::kJumpFalseCall) {
-        load_jump(program, call, *step, i, count, after_loops);
+        load_jump(program, call, *step, count);
       } else {
         program.require(type == schema::kFreeCall);  // It stays a jump that is never taken.
       }
     }
-    program.require(!program.loop.counter, ARM_AOT_UNSUPPORTED);
+    program.require(!program.end_loop, ARM_AOT_UNSUPPORTED);
   }
   program.require(reserve(model, program, scratch), ARM_AOT_ARENA_TOO_SMALL);
 }
@@ -297,8 +288,8 @@ Status load_model(arm_aot_model& model) {
   if (const Status status = find_program(model)) return status;
 
   Program program(model);
-  program.require(!program.word_field(program.root(), schema::Program::kVersion), ARM_AOT_WRONG_VERSION);
-  for (uint32_t i = program.length(program.child(program.root(), schema::Program::kSegments)); i--;) program.segment(i);
+  program.require(!program.word_field(program.top, schema::Program::kVersion), ARM_AOT_WRONG_VERSION);
+  for (uint32_t i = program.length(program.child(program.top, schema::Program::kSegments)); i--;) program.segment(i);
   find_methods(model, program);
   load_steps(model, program);
 

@@ -39,8 +39,8 @@ bool spells(const char* text, const char* const* parts) {
 }
 
 Program::Program(const arm_aot_model& model)
-    : FlatBuffer(model.internal.program, model.internal.program_size), model(model) {
-  plans = child(root(), schema::Program::kPlans);
+    : FlatBuffer(model.internal.program, model.internal.program_size), model(model), top(root()) {
+  plans = child(top, schema::Program::kPlans);
 }
 
 uint32_t Program::find_plan(const char* const* name_parts) {
@@ -79,7 +79,7 @@ uint32_t Program::planned_before(uint32_t buffer) {
 }
 
 Buffer Program::segment(uint32_t index) {
-  const uint32_t segment = table_in(child(root(), schema::Program::kSegments), index);
+  const uint32_t segment = table_in(child(top, schema::Program::kSegments), index);
   const uint32_t size = size_at(field(segment, schema::Segment::kSize));
   if (!size) return {};
   constexpr uint32_t kExtendedHeader = 8, kSegmentBase = 24, kMagic = 'e' | 'h' << 8 | '0' << 16 | '0' << 24;
@@ -140,14 +140,14 @@ const uint8_t* Program::tensor(uint32_t index, Tensor& tensor) {
 
   Buffer stored = {};
   if (data_index && tensor.bytes) {
-    const uint32_t constants = child(root(), schema::Program::kConstantSegment);
+    const uint32_t constants = child(top, schema::Program::kConstantSegment);
     if (allocation) {
       const uint32_t which = size_at(field(extra, schema::TensorExtra::kMutableSegment));
-      stored = subsegment(table_in(child(root(), schema::Program::kMutableSegments), which), data_index);
+      stored = subsegment(table_in(child(top, schema::Program::kMutableSegments), which), data_index);
     } else if (length(child(constants, schema::Subsegments::kOffsets))) {
       stored = subsegment(constants, data_index);
     } else {
-      stored = bytes(child(table_in(child(root(), schema::Program::kConstantBuffers), data_index), schema::kOnlyField));
+      stored = bytes(child(table_in(child(top, schema::Program::kConstantBuffers), data_index), schema::kOnlyField));
     }
     require(tensor.bytes <= stored.size && !(uintptr_t(stored.data) & misalignment));
   }

@@ -17,11 +17,14 @@ void read_layout(FlatBuffer& file, uint32_t dtype, uint32_t sizes, uint32_t dim_
 // Whether `text` is exactly `parts`, which end with null, joined.
 bool spells(const char* text, const char* const* parts);
 
+struct Operands;
+
 class Program : public FlatBuffer {
  public:
   explicit Program(const arm_aot_model& model);
 
   const arm_aot_model& model;
+  const uint32_t top;  // The root table.
 
   // Plans are the file's execution plans. Methods are those of them that run, and the others give constants.
   static constexpr uint32_t kAbsent = ~0u;
@@ -49,12 +52,16 @@ class Program : public FlatBuffer {
   const uint8_t* tensor(uint32_t index, Tensor& tensor);
   void writable_tensor(uint32_t index, Tensor& tensor);
 
-  // The counted loop that is being loaded, which loop.cc describes. `index` and `done` are among the method's values.
-  struct {
-    int32_t* counter;  // In the arena. Null outside a loop.
+  uint32_t step = 0;  // The instruction that is being loaded.
+
+  // Inside a counted loop, what loads its jump. It is a pointer so that only a program with loops links loop.cc.
+  void (*end_loop)(Program& program, uint32_t condition, uint32_t destination, Operands& jump) = nullptr;
+  struct {             // Set only while `end_loop` is.
+    int32_t* counter;  // In the arena.
     int32_t first, step;
-    uint32_t index, rows, done, trips;
-  } loop = {};
+    uint32_t start, rows, trips;
+    uint32_t index, done;  // Among the method's values.
+  } loop;
 
  private:
   Buffer subsegment(uint32_t subsegments, uint32_t index);
