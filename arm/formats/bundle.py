@@ -1,5 +1,6 @@
 """Bundled programs (.bpte): a .pte file together with inputs and the outputs to expect from them."""
 
+import struct
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,13 +10,17 @@ import torch
 from arm.base.errors import CheckError, InputError
 from arm.formats import container
 from arm.formats.flatbuffer import Schema, Table
+from arm.formats.kernels import rounds
 from arm.formats.pte_reader import read_pte
 from arm.formats.tensors import from_bytes, table_of, to_bytes, value_of
 from arm.ir.graph import Value
 from arm.ir.interpreter import check_types
+from arm.ir.program import Program
 
 _VERSION = 2
 _CHECKSUM = b"CRC1"  # Ours, after the flatbuffer: a damaged program may still give the expected outputs.
+_LEEWAY = b"TOL1"
+_ROUNDING, _A_FEW_STEPS = 1e-4, 0.03  # As shares of an output's peak.
 _BUNDLE = Schema(
     b"BP08",
     {
@@ -50,12 +55,12 @@ def is_bundle(data: bytes) -> bool:
 
 
 def write_bundle(pte: bytes, tests: Mapping[str, Iterable[Case]]) -> bytes:
-    methods, suites = read_pte(pte).methods, []
+    program, suites = read_pte(pte), []
     for name, cases in tests.items():
-        inputs, outputs = methods[name].inputs, methods[name].outputs
+        inputs, outputs = program.methods[name].inputs, program.methods[name].outputs
         tables = [{"inputs": _tables(case.inputs, inputs), "outputs": _tables(case.outputs, outputs)} for case in cases]
         suites.append({"method_name": name, "cases": tables})
-    return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte}) + _trailer(pte)
+    return _BUNDLE.encode({"version": _VERSION, "suites": suites, "program": pte}) + _leeway(program) + _trailer(pte)
 
 
 def read_bundle(data: bytes) -> Bundle:
@@ -71,6 +76,16 @@ def read_bundle(data: bytes) -> Bundle:
             for suite in file["suites"]
         }
         return Bundle(file["program"], suites)
+
+
+def _leeway(program: Program) -> bytes:
+    """Float kernels round differently on each machine, and a quantization after one may turn that into a step."""
+    nodes = list(program.union().walk())
+    inexact = [at for at, node in enumerate(nodes) if node.op == "call" and rounds(node.attrs.target, node.outputs)]
+    if not inexact:
+        return b""
+    later = nodes if program.states else nodes[inexact[0] :]
+    return _LEEWAY + struct.pack("<f", _A_FEW_STEPS if any(node.op == "quantize" for node in later) else _ROUNDING)
 
 
 def _trailer(pte: bytes) -> bytes:

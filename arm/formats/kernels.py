@@ -79,6 +79,15 @@ RESHAPES = frozenset([*_VIEWS, *map(copying, _VIEWS), aten._unsafe_view.default,
 COPIES = frozenset([aten.clone.default, aten._to_copy.default])
 
 
+_CHOICES = "amax amin cat constant_pad_nd copy embedding flip gather index_select max min scatter topk where"
+
+
+def rounds(target: OpOverload, outputs: Sequence[Value]) -> bool:
+    """Whether it makes new floats, and does not only move or choose them."""
+    moves = target in COPIES or target.is_view or torch.Tag.view_copy in target.tags
+    return not moves and target._opname not in _CHOICES.split() and any(y.dtype.is_floating_point for y in outputs)
+
+
 def has_cpu_kernel(target: OpOverload) -> bool:
     """Whether the stock ExecuTorch runtime can run this operator."""
     return target in RESHAPES or target in COPIES or kernel_of(target).name in STOCK_KERNELS

@@ -111,7 +111,8 @@ arm_aot_status arm_aot_run(arm_aot_model* model);
 arm_aot_status arm_aot_reset(arm_aot_model* model);
 
 /* Runs each method's tests of a .bpte in order from the first state. It ends in that state, with the same method
- * selected. Floats pass if |got - expected| <= atol + rtol * |expected|; all other types must be equal. */
+ * selected. Floats pass if |got - expected| <= atol + rtol * |expected|; all other types must be equal. A bundle
+ * whose program computes in floats adds a leeway of its own: see docs/formats.md. */
 arm_aot_status arm_aot_self_test(arm_aot_model* model, float rtol, float atol);
 
 const char* arm_aot_status_text(arm_aot_status status);

@@ -17,17 +17,37 @@ bool read_bundled(FlatBuffer& file, uint32_t value, const Tensor& like, Tensor& 
   return file.require(data.size >= tensor.bytes && tensor.dtype == like.dtype && same_shape(tensor, like));
 }
 
-bool is_close(const Tensor& got, const Tensor& expected, float rtol, float atol) {
-  Walk walk(expected, got);
+// With no scale, an integer is a count or an index, and no amount.
+float amount(const uint8_t* at, const Tensor& like) {
+  if (like.dtype == ARM_AOT_FLOAT32) return load<float>(at);
+  return like.scale ? float(int32_t(read_integer(at, like.dtype))) - like.zero_point : __builtin_nanf("");
+}
+
+bool is_close(const Tensor& got, const Tensor& expected, float rtol, float atol, float leeway) {
   const uint32_t size = element_size(got.dtype);
+  float peak = 0;
+  for (size_t at = 0; at < got.bytes; at += size) {
+    const float value = __builtin_fabsf(amount(static_cast<const uint8_t*>(expected.data) + at, got));
+    if (value > peak && value <= __FLT_MAX__) peak = value;
+  }
+  Walk walk(expected, got);
   for (auto *at = static_cast<const uint8_t*>(got.data), *end = at + got.bytes; at != end; at += size) {
     const uint8_t* wanted = walk.next();
     if (!__builtin_memcmp(at, wanted, size)) continue;
-    if (got.dtype != ARM_AOT_FLOAT32) return false;
-    const float value = load<float>(wanted), error = __builtin_fabsf(load<float>(at) - value);
-    if (!(error <= atol + rtol * __builtin_fabsf(value)) || error > __FLT_MAX__) return false;
+    const float value = amount(wanted, got), error = __builtin_fabsf(amount(at, got) - value);
+    const float asked = got.dtype == ARM_AOT_FLOAT32 ? atol + rtol * __builtin_fabsf(value) : 0;
+    if (!(error <= asked + leeway * peak) || error > __FLT_MAX__) return false;
   }
   return true;
+}
+
+// If the CPU computes in floats, no two machines agree exactly. "TOL1" and a float before the checksum then give the
+// share of an output's peak by which it may be off.
+float leeway_of(const arm_aot_model& model) {
+  const uint8_t* trailer = static_cast<const uint8_t*>(model.config.file) + model.config.file_size - 16;
+  float leeway = 0;
+  if (!__builtin_memcmp(trailer, "TOL1", 4)) __builtin_memcpy(&leeway, trailer + 4, 4);
+  return leeway;
 }
 
 // Our bundles end in "CRC1" and the CRC-32 of their program. It catches damage that these tests' outputs do not show.
@@ -53,7 +73,7 @@ void run_test(arm_aot_model& model, FlatBuffer& file, uint32_t test, float rtol,
   if (!file.status) file.status = arm_aot_run(&model);
   for (uint32_t i = 0; !arm_aot_output(&model, i, &live); ++i) {
     if (read_bundled(file, file.table_in(outputs, i), live, bundled)) {
-      file.require(is_close(live, bundled, rtol, atol), ARM_AOT_SELF_TEST_FAILED);
+      file.require(is_close(live, bundled, rtol, atol, leeway_of(model)), ARM_AOT_SELF_TEST_FAILED);
     }
   }
 }

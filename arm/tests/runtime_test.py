@@ -234,6 +234,21 @@ def test_self_test_passes_and_sees_each_wrong_output(load):
         )
 
 
+@pytest.mark.parametrize(("is_quantized", "allowed", "too_much"), [(False, 0.004, 0.008), (True, 1, 2)])
+def test_self_test_gives_leeway_only_where_floats_are_computed(load, is_quantized, allowed, too_much):
+    x, given = Value((3,), torch.float32), torch.tensor([0.001, 50, 2])
+    for op, arguments, is_exact in [(aten.mul.Scalar, 1.0, False), (aten.flip.default, [0], True)]:
+        y = call(op, x, arguments)
+        program = Program.of(graph_of([x], [quantize(y, quant=Quant(1.0, -100)) if is_quantized else y]))
+        for change in (0, allowed, too_much):
+            (wanted,) = expected(program, [[given]])[0]
+            wanted[0] += change
+            passes = (
+                load(write_bundle(written(program), {"forward": [Case([given], [wanted])]})).self_test() == Status.OK
+            )
+            assert passes == (change <= (0 if is_exact else allowed))
+
+
 def test_any_changed_byte_of_the_commands_or_weights_fails_the_self_test(load):
     file = testing.bundled(chain(U55))
     model = load(file)
