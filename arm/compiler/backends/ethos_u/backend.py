@@ -10,7 +10,13 @@ from arm.base.errors import Unsupported
 from arm.base.options import Options
 from arm.compiler.backends.backend import FOLDING, Backend, Measure
 from arm.compiler.backends.ethos_u import u55, vela
-from arm.compiler.backends.ethos_u.convolutions import fill_lanes, halve_maxima, separate_pools, shrink_strides
+from arm.compiler.backends.ethos_u.convolutions import (
+    fill_lanes,
+    halve_maxima,
+    separate_pools,
+    shrink_strides,
+    split_deep_convolutions,
+)
 from arm.compiler.backends.ethos_u.linking import share_weights
 from arm.compiler.backends.ethos_u.tiling import ever_smaller, with_free_savings
 from arm.compiler.backends.ethos_u.transposes import plan_transposes
@@ -39,7 +45,7 @@ class EthosUBackend(Backend):
             return super().passes(quantized, measure)
         shaping: list[Pass] = [partial(fill_lanes, measure=measure), separate_pools, choose_layouts]
         moving = [split_convolutions, plan_transposes, split_convolutions, halve_maxima]
-        return [shrink_strides, *FOLDING, *shaping, *moving, lower_sums]
+        return [shrink_strides, *FOLDING, *shaping, *moving, split_deep_convolutions, lower_sums]
 
     def legalize(self, graph: Graph) -> Graph:
         return legalize(graph, self.target, {} if self.target.family == "u85" else u55.REWRITES)

@@ -1,13 +1,15 @@
 """Gives convolutions and pools the shapes that the NPU is quick at."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import pairwise
 
 import torch
 from torch.nn import functional as F
 
 from arm.compiler.backends.backend import Measure
 from arm.compiler.backends.ethos_u.costs import mac_steps
+from arm.compiler.backends.ethos_u.editor import MAX_SIDE
 from arm.ir.attributes import Axis, Pool, Window
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Value
@@ -55,6 +57,21 @@ def shrink_strides(b: Builder, node: Node[Window], x: Value, *_: Value) -> Value
     """Vela splits a convolution with a large stride into one for each output pixel."""
     block = [step if step > b.target.max_stride else 1 for step in node.attrs.stride]
     return space_to_depth(b, node, x, block) if _is_plain(node) and max(block) > 1 else None
+
+
+@rewrites("conv2d")
+def split_deep_convolutions(b: Builder, node: Node[Window], x: Value, weights: Value, bias: Value) -> Value | None:
+    """Vela refuses one with more input channels than an operation takes, so it becomes a sum of several."""
+    count = -(-x.shape[3] // MAX_SIDE)
+    if count == 1 or weights.data is None:
+        return None
+    parts: list[Value] = []
+    for start, stop in pairwise(x.shape[3] * part // count for part in range(count + 1)):
+        share = weights.rearranged(partial(torch.narrow, dim=3, start=start, length=stop - start))
+        offsets = b.constant(torch.zeros(bias.shape), bias.dtype) if start else bias
+        parts += b.copy(node, [b.slice(x, 3, start, stop), share, offsets])
+    with b.wide():
+        return reduce(b.add, parts)
 
 
 def fill_lanes(graph: Graph, b: Builder, measure: Measure) -> Graph:
