@@ -223,6 +223,23 @@ def test_cortex_m_reads_images_channels_last_unless_told_otherwise(aot):
     assert aot("-m net.py -t cortex-m4 -q --cortex-m-explicit-layout").report["inputs"][0]["dim_order"] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x.view(1, -1) * 2",
+        "x.view(6, 20).topk(3)[0]",
+        "x.topk(2, 1)[0].view(-1), x",
+        "x.double().sin().float().view(-1)",
+        "(x * 2).as_strided((4, 9), (7, 2))",
+    ],
+)
+def test_the_model_never_sees_that_cortex_m_reads_channels_last(arm_run, formula):
+    Path("view.py").write_text(FORMULA.format(formula).replace("1, 32", "2, 3, 4, 5"))
+    report = arm_run("-m view.py -t cortex-m4 --engine qemu").report
+    assert report["inputs"][0]["dim_order"] == [0, 2, 3, 1]
+    assert report["sqnr_db"] > 30
+
+
 def test_a_vendors_configuration_is_used(aot):
     Path("board").mkdir()
     Path("board/slow.ini").write_text(

@@ -92,10 +92,9 @@ def torch_source(models: Mapping[str, Model], request: Request) -> TorchSource:
     for path in (path for path in options.module_precision if path not in known):
         close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
         raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
-    if options.target.channels_last and options.quantize and not request.explicit_layout:
-        models = {name: m.with_example(tuple(map(_channels_last, m.signature.examples))) for name, m in models.items()}
+    channels_last = options.target.channels_last and options.quantize and not request.explicit_layout
     models = {name: replace(model, sample_rate=request.sample_rate) for name, model in models.items()}
-    return TorchSource(models, request.try_strict)
+    return TorchSource(models, request.try_strict, channels_last)
 
 
 @contextmanager
@@ -184,7 +183,3 @@ def _verify(result: Result, tested: Collection[str], data: str, progress: Progre
     if result.shortfall:
         result.report["warnings"].append(result.shortfall)
         result.failure = None if result.options.min_sqnr is None else result.shortfall
-
-
-def _channels_last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor

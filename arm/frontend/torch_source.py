@@ -1,7 +1,7 @@
 """PyTorch models as a source: one module or exported program for each method."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from arm.base.errors import InputError
+from arm.frontend import layouts
 from arm.frontend.export import arguments, example_inputs, export, is_quantized, spanning_samples
 from arm.frontend.model import Model
 from arm.frontend.signature import Inputs, Signature, check_finite
@@ -25,6 +26,7 @@ from arm.ir.program import Program, State
 class TorchSource:
     models: Mapping[str, Model]
     try_strict: bool = True
+    channels_last: bool = False  # Whether the program takes its 4-D inputs so, whatever the examples' layout.
     _notes: list[str] = field(default_factory=list)
     _states: dict[str, dict[str, str]] = field(default_factory=dict)  # For each method, the state that each buffer is.
 
@@ -48,8 +50,18 @@ class TorchSource:
         exported = {}
         for name, model in self.models.items():
             others = [other for key, other in self.models.items() if key != name]
-            exported[name] = export(model, self._notes, self.try_strict, others)
+            exported[name] = self._export(model, others)
         return exported
+
+    def _export(self, model: Model, others: Sequence[Model]) -> ExportedProgram:
+        """With channels-last inputs if it means the same with them, so that its outputs follow that layout too."""
+        if self.channels_last and (laid := layouts.with_channels_last(model)):
+            with suppress(InputError):  # Such as for a view that only the example's layout allows.
+                exported = export(laid, notes := list[str](), self.try_strict, others)
+                if layouts.agree(model, laid):
+                    self._notes += notes
+                    return exported
+        return export(model, self._notes, self.try_strict, others)
 
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         has_scales = any(map(is_quantized, self.exported.values()))
@@ -69,6 +81,8 @@ class TorchSource:
         states, methods = self._find_states({name: changed for name, (_, changed, _) in first.items()}, warn), {}
         for name, (method, _, overwritten) in first.items():
             methods[name] = trace(self.exported[name], keep, self._states[name])[0] if self._states[name] else method
+            if self.channels_last:
+                layouts.store_channels_last(methods[name])
             for each in overwritten:
                 warn(f"The model writes to its input {each}. The outputs are the same, but the caller sees no write.")
         if not any(method.outputs for method in methods.values()):
