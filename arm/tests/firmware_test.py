@@ -1,5 +1,6 @@
 """The firmware on QEMU, and its size."""
 
+import re
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -188,7 +189,22 @@ def test_size_with_the_ethos_u_delegate(tmp_path):
 def test_size_with_the_kernels_of_ds_cnn(tmp_path):
     sizes = {io: code_bytes(M55, needs(compiled("ds_cnn", M55, io).pte).symbols, tmp_path) for io in ("int8", "float")}
     print(f"\n{M55}, ds_cnn, by the type of its input and output: {sizes} bytes")
-    assert max(sizes.values()) <= 16000
+    assert max(sizes.values()) <= 13000
+
+
+@pytest.mark.parametrize("core", [M55, M4])
+def test_a_float_model_passes_its_self_test_with_only_its_own_kernels(core, tmp_path):
+    with pytest.warns(UserWarning):
+        result = arm.compile(ZOO / "ds_cnn.py", target=core, quantize=False)
+    result.save(bundle := tmp_path / "model.bpte")
+    firmware.build(bundle.read_bytes(), core, elf := tmp_path / "model.elf")
+    status, console = by_hand(core, elf)
+    assert status == 0 and "Self-test: 1 passed" in console
+    linked = {name.decode() for name in re.findall(rb"arm_aot_(?:aten|loop|cortex_m)[a-z0-9_]*", elf.read_bytes())}
+    symbols = needs(result.pte).symbols
+    assert "arm_aot_aten_convolution" in linked and linked <= set(symbols)
+    print(f"\n{core}, ds_cnn in float: {(size := code_bytes(core, symbols, tmp_path))} bytes")
+    assert size <= 13000
 
 
 @cache

@@ -64,16 +64,18 @@ A model's inputs and outputs must be real: use `torch.view_as_real` and `torch.v
 | `float16` | float16 on float targets; norms, softmax and sums work in float32 inside |
 | `bfloat16` | bfloat16 on `TOSA-1.0+FP+bf16`, or else float32 |
 | `float64` | float32 |
-| `int64` | int32. A constant that does not fit keeps its operator on the CPU; an input must fit |
+| `int64` | int32. An operator stays on the CPU if a constant does not fit, or if its values pass 2^29 in calibration |
 | `bool`, `uint8`, `int8`, `int16`, `int32` | the same. Results that overflow int32 are undefined |
 
 Where the two differ, the CPU casts the program's inputs and outputs. Give tokens as int32 to save that call.
 
 ## Operators on the CPU
 
-What is not delegated runs on ExecuTorch's portable kernels, between as few delegates as the graph allows, and the
-report gives its line and reason. An operator without such a kernel is split into ones that have; if it cannot be, the
-compile fails and says so. A custom operator is called as `namespace::name.out`, which the application registers.
+What is not delegated runs on the CPU, between as few delegates as the graph allows, and the report gives its line and
+reason. For a microcontroller, it is split into operators that both [our runtime](runtime.md#cpu-operators) and
+ExecuTorch's portable kernels have. If only the latter can run it, the compiler warns, and if neither can, the compile
+fails and says so. A custom operator is called as `namespace::name.out`, which the application registers with the stock
+runtime.
 
 ## Every operator
 
@@ -109,11 +111,14 @@ def _limits(case: Case, target: str) -> dict[str, str]:
         loops = (node for node in _trace(case, keeps(quantized=True)).nodes if node.op == "while_loop")
         return {node.origin.op: f"A varying trip count is an error, because the target {reason}." for node in loops}
     wanted = reason_on(TARGETS[target], case.on_cpu)
-    calls = [node for node in build(case, target).program.default.graph.nodes if node.op == "call"] if wanted else []
+    if not wanted:
+        return {}
+    built = build(case, target)
+    traced = _trace(case, keeps(built.options.quantize)).nodes  # The CPU's calls may be parts of these.
     return {
-        node.origin.op.split(".")[1]: f"Some calls stay on the CPU, because {node.reason}."
-        for node in calls
-        if wanted and wanted in node.reason
+        traced[node.origin.index].origin.op.split(".")[1]: f"Some calls stay on the CPU, because {node.reason}."
+        for node in built.program.default.graph.nodes
+        if node.op == "call" and wanted in node.reason
     }
 
 

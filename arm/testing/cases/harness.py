@@ -15,6 +15,7 @@ from arm.compiler.pipeline import compile_program
 from arm.engines.job import Job
 from arm.engines.table import ENGINES
 from arm.formats.kernels import STOCK_KERNELS
+from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import write_pte
 from arm.frontend.torch_source import TorchSource
@@ -86,6 +87,8 @@ def check(case: Case, target: str, **options: Any) -> Built:
         assert any(expected in reason for reason in reasons), f"{expected!r} is not among {reasons}"
     missing = [name for name in kernels_of(built.pte) if name.startswith("aten::") and name not in STOCK_KERNELS]
     assert not missing, f"the runtime has no kernels {missing}"
+    if built.options.target.core:
+        assert not (missing := needs(built.pte).missing_operators), f"our runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)
     if built.options.target.backend in ("ethos-u", "cortex-m") and built.program.delegates():
