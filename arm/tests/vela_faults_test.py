@@ -116,6 +116,10 @@ def looked_up(s, x):
     return s.op("rescale", y, dtype=int16, multiplier=(1 << 30,), shift=(37,))
 
 
+def widened_table(s):
+    s.op("maximum", as_int32(s, looked_up(s, s.input(IMAGE, int16))), s.constant((1,) * 4, int32, 0, 9))
+
+
 def tables_with_products_between(first, second, products=1):
     def build(s):
         x = looked_up(s, s.input(IMAGE, first))
@@ -159,6 +163,7 @@ CASES = {
     "tables_that_overfill_a_chain 16_8": tables_with_products_between(int16, int8),
     "tables_that_overfill_a_chain 8_16": tables_with_products_between(int8, int16),
     "tables_that_overfill_a_chain far_apart": tables_with_products_between(int16, int16, 3),
+    "int16_table_into_32_bits": widened_table,
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
     "int16_cast_into_a_convolution": int16_convolution,
@@ -275,3 +280,12 @@ def test_a_product_with_a_long_shift_is_at_most_one_step_off():
     sketch.op("mul", sketch.input((40, 8), int32), sketch.input((40, 8), int32), shift=33)
     (data,), (expected,) = simulated(sketch.graph(), sketch.sample), run_tosa(sketch.graph(), sketch.sample)
     assert (torch.frombuffer(bytearray(data), dtype=int32) - expected.flatten()).abs().max() == 1
+
+
+def test_the_wait_that_vela_leaves_out_after_a_batch_of_two_is_reported():
+    sketch = Sketch()
+    x = pooled(sketch, sketch.input((2, 4, 6, 16)), (3, 1))
+    x = sketch.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=67)
+    sketch.rescale(sketch.op("reduce_sum", x, axis=0), int8, 1)
+    with pytest.raises(SimulationError, match="NPU_OP_KERNEL_WAIT is missing"):
+        simulated(sketch.graph(), sketch.sample)

@@ -25,6 +25,7 @@ _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_shift", "logical_left_shift")
 _VIEWS = (*RESHAPES, "transpose")
 _FUSED = (*RESHAPES, "rescale", "clamp")  # These may take no place in a chain.
+_CASTING = frozenset({"add", "sub", "mul", "reduce_sum"})  # These take in the casts of their operands.
 _MAX_CHAINED = 3  # Elementwise operations after the first of a U85's chain.
 
 
@@ -92,6 +93,14 @@ def _int16_cast_into_convolution(b: Editor, first: Node, conv: Node) -> object:
 def _rescaled_resize(b: Editor, first: Node, rescale: Node) -> object:
     """A fused resize forgets its scale and its output's type."""
     return first.op == "resize" and first.attrs.mode == "nearest"
+
+
+@_barrier_if
+def _widened_table(b: Editor, first: Node, rescale: Node) -> object:
+    """A U55 would write the table's 16 bits to a tensor of 32."""
+    table = source(first.inputs[0]) if first.op == "rescale" and first.output.dtype == torch.int16 else None
+    is_left = rescale.output.dtype == torch.int32 and _scale(rescale) == 1 and not _CASTING.issuperset(b.next_readers)
+    return b.target.family != "u85" and table and table.op == "table" and is_left and first.output not in b.shared
 
 
 def _whole_scales(b: Editor, node: Node) -> Node | None:
@@ -227,6 +236,7 @@ FAULTS = (
         Fault("pad_with_zeros_into_a_convolution", "5.2.0", CONVOLUTIONS, _pad_with_zeros),
         Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
+        Fault("int16_table_into_32_bits", "5.2.0", ["rescale"], _widened_table),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
         Fault("equal_weights_with_another_bias", "5.2.0", [*CACHED, "rescale"], own_cache_entry),
     ),
