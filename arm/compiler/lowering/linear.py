@@ -32,12 +32,12 @@ def matmul(b: Lowering, x: Value, y: Value) -> Value:
         total = matmul(b, softmax[0], y)
         with b.wide():
             return b.mul(total, softmax[1])
+    if x.data is not None and x.numel == x.shape[-2] * x.shape[-1]:
+        return b.reshape(swap_last(b, b.linear(swap_last(b, y), b.reshape(x, x.shape[-2:]))), shape)
     if y.numel == y.shape[-2] * y.shape[-1]:
         if y.data is not None:
             return b.reshape(b.linear(x, y.rearranged(lambda w: w.reshape(w.shape[-2:]).T)), shape)
         return b.reshape(b.matmul(b.reshape(x, (1, -1, x.shape[-1])), b.reshape(y, (1, *y.shape[-2:]))), shape)
-    if x.data is not None and x.numel == x.shape[-2] * x.shape[-1]:
-        return b.reshape(swap_last(b, b.linear(swap_last(b, y), b.reshape(x, x.shape[-2:]))), shape)
     x, y = (b.reshape(b.broadcast(v, (*batch, *v.shape[-2:])), (-1, *v.shape[-2:])) for v in (x, y))
     return b.reshape(b.matmul(x, y), shape)
 

@@ -99,7 +99,13 @@ def constant_pad(b: Lowering, x: Value, pad: Sequence[int], value: Number) -> Va
 def reflection_pad(b: Lowering, x: Value, pad: Sequence[int]) -> Value:
     for axis, (before, after) in enumerate(_padding_by_axis(x, pad)):
         last = x.shape[axis] - 1
-        x = take(b, x, axis, last - (last - torch.arange(-before, last + 1 + after).abs()).abs())
+        if min(before, after) > 1:  # Such as half a frame of sound, which would take a slice for each sample.
+            first, second = (
+                b.reverse(b.slice(x, axis, *ends), axis) for ends in ((1, before + 1), (last - after, last))
+            )
+            x = b.concat([first, x, second], axis)
+        else:
+            x = take(b, x, axis, last - (last - torch.arange(-before, last + 1 + after).abs()).abs())
     return x
 
 
