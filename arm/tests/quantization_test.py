@@ -96,6 +96,15 @@ def test_parts_of_very_different_ranges_get_a_warning():
     assert "share one scale" in warning and ".py:" in warning
 
 
+def test_a_slice_that_joins_large_values_leaves_the_other_slice_its_scale():
+    def parts(x, large):
+        y = x.sigmoid()
+        return torch.cat([y[:, :4], large], 1), y[:, 4:]
+
+    result = compiled(parts, [(randn(4, 8), 100 * randn(4, 8)) for _ in range(8)], io="int8", precision="a8w8")
+    assert result.program.default.outputs[1].quant.scale < 1 / 100
+
+
 def test_a_norm_survives_rows_of_very_different_sizes():
     sizes = torch.tensor([1.0, 1, 200, 1]).view(4, 1)
     samples = [(randn(4, 256) * sizes,) for _ in range(4)]

@@ -181,10 +181,19 @@ class Formats:
         asked = self._asked.get(value) or [(self.own(value), False)]
         everything = reduce(or_, (bounds for bounds, _ in asked))
         needed = [bounds for bounds, is_optional in asked if not is_optional]
-        if needed and len(needed) < len(asked):
-            least = reduce(or_, needed) | self.own(value)
-            return least if everything.span > _MAX_COARSENING * least.span else everything
-        return everything
+        if len(needed) == len(asked) or len(asked) == 1:
+            return everything
+        narrowest = min((bounds for bounds, _ in asked), key=lambda each: each.span)
+        least = reduce(or_, needed or [narrowest]) | self.own(value)
+        return least if everything.span > _MAX_COARSENING * least.span else everything
+
+    def _is_borrowed(self, value: Value) -> bool:
+        """Whether its range is far wider than it needs, for a reader's sake. What it is cut from must not suffer."""
+        return (
+            value not in self._held
+            and all(is_optional for _, is_optional in self._asked.get(value, ()))
+            and (self.range(value).span > _MAX_COARSENING * self.own(value).span)
+        )
 
     def __getitem__(self, value: Value) -> Format:
         return self._pinned.get(value) or Format.covering(self.range(value), self.dtype(value))
@@ -204,7 +213,8 @@ class Formats:
                 self._pinned[value] = Format(result.dtype, node.attrs.quant).signed
                 self._ask(value, self._pinned[value].range)
             elif passes_through(node) or node.op in SHARE_SCALE:
-                self._ask(value, Range(*(end / factor for end in self.range(result))), node.op in SHARE_SCALE)
+                is_optional = node.op in SHARE_SCALE or self._is_borrowed(result)
+                self._ask(value, Range(*(end / factor for end in self.range(result))), is_optional)
                 if result in self._pinned and factor == 1 and len(self._asked[value]) == 1:
                     self._pinned[value] = self._pinned[result]
             elif node.op == "function":
