@@ -105,6 +105,12 @@ def test_a_slice_that_joins_large_values_leaves_the_other_slice_its_scale():
     assert result.program.default.outputs[1].quant.scale < 1 / 100
 
 
+def test_a_mean_over_a_count_of_booleans_is_right_for_small_counts():
+    samples = [(randn(8, 8), torch.arange(8) <= torch.arange(8)[:, None]) for _ in range(8)]
+    result = compiled(lambda x, mask: (x * mask).sum(1) / mask.sum(1), samples, precision="a8w8")
+    assert score(result, samples) > 30
+
+
 def test_a_norm_survives_rows_of_very_different_sizes():
     sizes = torch.tensor([1.0, 1, 200, 1]).view(4, 1)
     samples = [(randn(4, 256) * sizes,) for _ in range(4)]

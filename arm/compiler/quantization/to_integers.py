@@ -1,5 +1,6 @@
 """Lowers each float operator to integers, and converts at the edges of the CPU's operators."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -254,6 +255,8 @@ class _Quantizer:
         else:
             x = self.in_type(source, torch.int16) if to.dtype == torch.int16 else self.integers(source)
             step = x.quant.scale
+            if x.quant == Quant(1.0):  # Small whole numbers, such as counts, would lie between a table's first knots.
+                step = min(1.0, 2.0 ** math.ceil(math.log2(max(256, -4 * seen.low, 4 * seen.high))) / 2**15)
         if x.value.dtype == torch.int8:
             return self.b.lookup(x, fn, to)
         inner = to if to.dtype == torch.int16 else Format.covering(to.range, torch.int16)
