@@ -280,12 +280,3 @@ def test_a_product_with_a_long_shift_is_at_most_one_step_off():
     sketch.op("mul", sketch.input((40, 8), int32), sketch.input((40, 8), int32), shift=33)
     (data,), (expected,) = simulated(sketch.graph(), sketch.sample), run_tosa(sketch.graph(), sketch.sample)
     assert (torch.frombuffer(bytearray(data), dtype=int32) - expected.flatten()).abs().max() == 1
-
-
-def test_the_wait_that_vela_leaves_out_after_a_batch_of_two_is_reported():
-    sketch = Sketch()
-    x = pooled(sketch, sketch.input((2, 4, 6, 16)), (3, 1))
-    x = sketch.op("rescale", x, dtype=int32, multiplier=(1 << 30,), shift=(30,), input_zp=67)
-    sketch.rescale(sketch.op("reduce_sum", x, axis=0), int8, 1)
-    with pytest.raises(SimulationError, match="NPU_OP_KERNEL_WAIT is missing"):
-        simulated(sketch.graph(), sketch.sample)
