@@ -200,6 +200,13 @@ def test_the_bias_of_a_dead_channel_does_not_overflow():
     assert score(compiled(layer, samples), samples) > 35
 
 
+def test_a_dead_channel_does_not_cap_the_scale_of_the_others():
+    """The normalization asks for 16 bits, so one step of a live channel's sum is many steps of its result."""
+    model, samples = nn.Sequential(nn.Linear(1, 8), nn.LayerNorm(8)), draws(4, 1)
+    model[0].weight.data[0] = 0
+    assert score(compiled(model, samples, precision="a8w4"), samples) > 30
+
+
 def test_cpu_fallback_error_lists_what_would_stay():
     with pytest.raises(CheckError, match=r"aten\.rand.* at .*\.py:\d+: there is no rule"):
         compiled(lambda x: x + torch.rand(4, 8), draws(4, 8), cpu_fallback="error")

@@ -58,9 +58,9 @@ class IntegerBuilder(Builder):
         output, attrs = Value(x.shape, dtype, dim_order=x.dim_order), Rescale(multiplier, shift, in_zp, out_zp)
         return self.append(Node("rescale", (x,), (output,), attrs, self.origin))
 
-    def finish(self, total: Value, scales: Sequence[float], bound: float, to: Format) -> Fixed:
-        """From an accumulator that stays within `bound`. TOSA wants the result to fit 31 bits before it saturates."""
-        ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale in scales]
+    def finish(self, total: Value, scales: Sequence[float], bounds: Sequence[float], to: Format) -> Fixed:
+        """From sums within their channels' `bounds`. TOSA wants the result to fit 31 bits before it saturates."""
+        ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale, bound in zip(scales, bounds)]
         return Fixed(self.rescale(total, ratios, to.dtype, out_zp=to.quant.zero_point), to.quant)
 
     def as_int32(self, x: Fixed, factor: float = 1.0) -> Value:
@@ -93,12 +93,12 @@ class IntegerBuilder(Builder):
         first, second, scale = self.aligned(x, y)
         bound = sum(term.magnitude * term.quant.scale for term in (x, y)) / scale
         # The aligned sum may use all 31 bits, but then its ratio is far below the limit.
-        return self.finish(self.elementwise(op, first, second), [scale], min(bound, 2**29), to)
+        return self.finish(self.elementwise(op, first, second), [scale], [min(bound, 2**29)], to)
 
     def product(self, x: Fixed, y: Fixed, to: Format) -> Fixed:
         factors = (x.value, y.value) if x.value.dtype == torch.int16 else (self.as_int32(x), self.as_int32(y))
         total = self.elementwise("mul", *factors, dtype=torch.int32)
-        return self.finish(total, [x.quant.scale * y.quant.scale], x.magnitude * y.magnitude, to)
+        return self.finish(total, [x.quant.scale * y.quant.scale], [x.magnitude * y.magnitude], to)
 
     def lookup(self, x: Fixed, fn: Callable[[Tensor], Tensor], to: Format) -> Fixed:
         """From int8 to int8."""

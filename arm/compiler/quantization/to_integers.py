@@ -225,8 +225,8 @@ class _Quantizer:
         inputs = x.value, kernel, self.b.constant(offsets.to(accumulator))
         total = self.like(node, *inputs, dtype=accumulator, input_zp=x.quant.zero_point)
         # Past 2**29 the bound is a worst case that no real input comes near.
-        bound = min((rows.short().abs().sum(1) * x.magnitude + offsets.abs()).max().item(), 2**29)
-        return self.b.finish(total, (scales.double() * x.quant.scale).tolist(), bound, self.formats[node.output])
+        bounds = (rows.short().abs().sum(1) * x.magnitude + offsets.abs()).clamp(max=2**29).tolist()
+        return self.b.finish(total, (scales.double() * x.quant.scale).tolist(), bounds, self.formats[node.output])
 
     def matmul(self, node: Node) -> Fixed:
         dtype = self.multiplied(node, node.inputs, self.target.int16 and self.target.int16_matmul)
@@ -234,7 +234,7 @@ class _Quantizer:
         accumulator = INT48 if dtype == torch.int16 else torch.int32
         total = self.like(node, a.value, b.value, dtype=accumulator, a_zp=a.quant.zero_point, b_zp=b.quant.zero_point)
         bound = min(a.magnitude * b.magnitude * a.value.shape[2], 2**29)
-        return self.b.finish(total, [a.quant.scale * b.quant.scale], bound, self.formats[node.output])
+        return self.b.finish(total, [a.quant.scale * b.quant.scale], [bound], self.formats[node.output])
 
     def reduce_sum(self, node: Node) -> Fixed:
         x = self.integers(node.inputs[0])
@@ -242,7 +242,7 @@ class _Quantizer:
         factor = min(1.0, 2**29 / worst)
         total = self.like(node, self.b.as_int32(x, factor), factor=1.0)
         scale = x.quant.scale / factor * node.attrs.factor
-        return self.b.finish(total, [scale], worst * factor, self.formats[node.output])
+        return self.b.finish(total, [scale], [worst * factor], self.formats[node.output])
 
     def function(self, node: Node) -> Fixed:
         (source,), to, fn = node.inputs, self.formats[node.output], node.attrs.fn
@@ -279,7 +279,7 @@ class _Quantizer:
         if to.quant.scale < 1:  # Whole numbers stay whole, with as much room around them as there is.
             middle = round((min(seen.low, 0) + max(seen.high, 0)) / 2)
             to = Format(to.dtype, Quant(1.0, 0 if to.dtype == torch.int16 else max(-128, min(127, -middle))))
-        return self.b.finish(whole, [1.0], max(-seen.low, seen.high), to)
+        return self.b.finish(whole, [1.0], [max(-seen.low, seen.high)], to)
 
     def model_quant(self, node: Node[ModelQuant]) -> Fixed | Value:
         if node.op == "to_integer":
