@@ -1,5 +1,6 @@
 """Each fault's cases are right with its rewrite and wrong without, so a test fails when Vela is fixed."""
 
+from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
@@ -9,9 +10,11 @@ from torch import int8, int16, int32
 from arm.base.errors import Unsupported
 from arm.base.options import Options
 from arm.base.target import TARGETS
+from arm.compiler.backends.ethos_u import vela
 from arm.compiler.backends.ethos_u.backend import compile_as_it_is
 from arm.compiler.backends.ethos_u.vela_faults import FAULTS, avoid_vela_faults
 from arm.formats.ethos_u_payload import unpack
+from arm.formats.tosa_file import serialize
 from arm.ir.graph import INT48
 from arm.ir.interpreter import run_tosa
 from arm.ir.verifier import verify
@@ -20,6 +23,7 @@ from arm.simulator.run import run_payload
 from arm.testing.sketch import Sketch, assert_same
 
 U55, U85 = Options(TARGETS["ethos-u55-128"]), Options(TARGETS["ethos-u85-256"])
+LARGE_U85S = [Options(TARGETS[f"ethos-u85-{macs}"]) for macs in (1024, 2048)]
 IMAGE = (1, 8, 8, 4)
 
 
@@ -152,8 +156,53 @@ def tied(op="conv2d", dtype=int8, multiplier=12, copies=3, **window):
     return build
 
 
+def rescale_for_two_readers(shape, before=lambda s: s.input((3, 6, 8), int32, -9999, 9999), shifts=(36,), cut=None):
+    def build(s):
+        x = s.op("rescale", before(s), dtype=int8, multiplier=(3 << 29,) * len(shifts), shift=shifts)
+        x = x if shape == x.shape else s.op("reshape", x, shape=shape)
+        x = s.op("slice", x, start=(0, 1, 1), shape=cut) if cut else x
+        return tuple(s.op("mul", x, s.input(x.shape), dtype=int32) for _ in range(2))
+
+    return build
+
+
+def choice(s):
+    a, b = (s.input((3, 6, 8), int32, -9999, 9999) for _ in range(2))
+    return s.op("select", s.op("greater", a, b, dtype=torch.bool), a, b, dtype=int32)
+
+
+def dilated(op, width, pad):
+    def build(s):
+        weights = s.constant((3, 1, 2, 4) if op == "conv2d" else (1, 2, 4, 1), int8, -127, 127)
+        bias = s.constant((3 if op == "conv2d" else 4,), int32, -999, 999)
+        window = {"pad": (0, 0, *pad), "stride": (1, 1), "dilation": (1, 3), "input_zp": -9}
+        s.rescale(s.op(op, s.input((1, 3, width, 4)), weights, bias, dtype=int32, **window), int8, 7)
+
+    return build
+
+
+def reversed_convolution(height, width):
+    return lambda s: s.op("reverse", clamped(s, s.conv(s.input((1, height, width, 4)), 64)), axis=3)
+
+
 # Each name starts with that of its fault.
 CASES = {
+    "reshaped_rescale_with_several_readers of_an_input": rescale_for_two_readers((2, 9, 8)),
+    "reshaped_rescale_with_several_readers of_a_select": rescale_for_two_readers((2, 9, 8), choice),
+    "reshaped_rescale_with_several_readers per_channel": rescale_for_two_readers((2, 12, 6), shifts=(36, 37) * 4),
+    "reshaped_rescale_with_several_readers sliced": rescale_for_two_readers((2, 9, 8), choice, cut=(2, 4, 5)),
+    "sliced_rescale_with_several_readers int32": rescale_for_two_readers((3, 6, 8), cut=(2, 4, 5)),
+    "sliced_rescale_with_several_readers per_channel": rescale_for_two_readers(
+        (3, 6, 8), lambda s: s.input((3, 6, 8)), (31, 32) * 4, (2, 4, 5)
+    ),
+    "dilated_window_of_padding_alone between_the_taps": dilated("conv2d", 1, (1, 2)),
+    "dilated_window_of_padding_alone depthwise": dilated("depthwise_conv2d", 2, (2, 2)),
+    "reversed_channels_of_a_product square": reversed_convolution(2, 2),
+    "reversed_channels_of_a_product row": reversed_convolution(1, 4),
+    "reversed_channels_of_a_product pixel": reversed_convolution(1, 1),
+    "reversed_channels_of_a_product matmul": lambda s: s.op(
+        "reverse", s.rescale(s.op("matmul", s.input((1, 4, 5)), s.input((1, 5, 64)), dtype=int32), int8, 8), axis=2
+    ),
     "equal_weights_with_another_bias int8": tied(),
     "equal_weights_with_another_bias int16": tied(dtype=int16),
     "equal_weights_with_another_bias no_rescale": tied(multiplier=None),
@@ -163,6 +212,7 @@ CASES = {
     "tables_that_overfill_a_chain 16_8": tables_with_products_between(int16, int8),
     "tables_that_overfill_a_chain 8_16": tables_with_products_between(int8, int16),
     "tables_that_overfill_a_chain far_apart": tables_with_products_between(int16, int16, 3),
+    "int32_slice_into_a_rescale": lambda s: s.rescale(sliced(s, (4, 7, 9), (1, 1, 1), (3, 6, 8), int32), int8, 13),
     "int16_table_into_32_bits": widened_table,
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
@@ -212,7 +262,8 @@ def simulated(graph, sample, options=U55):
 
 def is_right(graph, sample, sweeps):
     """On each NPU that has the graph's operators."""
-    npus = [U85] if any(node.op == "select" for node in graph.nodes) else [U55, U85]
+    ops = {node.op for node in graph.nodes}
+    npus = [U85] if "select" in ops else [U85, *LARGE_U85S] if "reverse" in ops else [U55, U85]
     expected = [tensor.numpy().tobytes() for tensor in run_tosa(graph, sample)]
     try:
         return all(simulated(avoid_vela_faults(graph, npu.target, sweeps), sample, npu) == expected for npu in npus)
@@ -229,7 +280,7 @@ def test_each_fault_has_a_case_and_the_version_of_vela():
 def test_the_rewrite_is_needed_and_enough(name):
     graph, sample = sketched(CASES[name])
     before = str(graph)
-    for options in (U55, U85):
+    for options in (U55, U85, *LARGE_U85S):
         verify(safe := avoid_vela_faults(graph, options.target))
         assert_same(run_tosa(safe, sample), run_tosa(graph, sample))
     verify(graph)
@@ -273,6 +324,25 @@ def test_tied_weights_are_not_stored_for_each_bias(options):
         return len(unpack(compile_as_it_is(graph, options).payload).weights)
 
     assert 0 < flash(10) - flash(2) <= 8 * 160  # Each has its scales and biases, for at most 16 channels.
+
+
+def outputs_after_two_fusions(s):
+    """Listed in another order than they are made in."""
+    x = s.input((1, 6, 8, 4))
+    for _ in range(2):
+        product = s.rescale(s.op("mul", x, s.input(x.shape), dtype=int32), int8, 6)
+        x = s.op("transpose", clamped(s, product), perms=(0, 1, 3, 2))
+    results = [s.conv(x, 5)]
+    results += [s.conv(results[-1], channels) for channels in (5, 7)]
+    return results[2], results[0], results[1]
+
+
+def test_direct_drive_finds_the_outputs_that_vela_misplaces(monkeypatch):
+    (graph, sample), options = sketched(outputs_after_two_fusions), replace(U85, direct_drive=True)
+    assert simulated(graph, sample, options) == [tensor.numpy().tobytes() for tensor in run_tosa(graph, sample)]
+    monkeypatch.setattr(vela, "_with_allocated_outputs", lambda payload, *_: payload)
+    ports = vela.compile_tosa(serialize(graph), options).payload.outputs
+    assert max(port.offset for port in ports) > 1 << 32, "Vela now gets this right: the repair can go"
 
 
 def test_a_product_with_a_long_shift_is_at_most_one_step_off():

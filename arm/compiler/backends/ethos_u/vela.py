@@ -4,7 +4,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.formats.ethos_u_payload import Payload, Port
 
 _STARTED = "compiling\n"  # In the log, what comes before this is about flags, and what comes after is about the graph.
+_NO_ADDRESS = (1 << 64) - 1
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,32 @@ def flags(options: Options) -> list[str]:
 
 def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) -> Schedule:
     """Raises `Unsupported` unless all of the graph runs on the NPU."""
+    result, log = _run(tosa, options, more_flags)
+    if any(flag.startswith(("--verbose", "--show")) for flag in (*flags(options), *more_flags)):
+        print(log.replace(_STARTED, "", 1), file=sys.stderr)
+    if any(port.offset == _NO_ADDRESS for port in result.payload.outputs):
+        _, log = _run(tosa, options, [*more_flags, "--verbose-allocation"])
+        result.payload = _with_allocated_outputs(result.payload, tosa, log)
+    return result
+
+
+def _with_allocated_outputs(payload: Payload, tosa: bytes, log: str) -> Payload:
+    """With separate regions, Vela hands out the outputs' addresses in turn, and counts the tensor between two fused
+    operators as an output. Each output after that gets a later one's address, or none. Its log has the true ones.
+    """
+    from tosa.TosaGraph import TosaGraph
+
+    table = log.rpartition("usage mask: FeatureMap|Output")[2].partition("Allocation Peak")[0]
+    offsets = {name: int(start, 16) for start, name in re.findall(r"(0x\w+) - .*: (\S+)$", table, re.MULTILINE)}
+    block = TosaGraph.GetRootAs(tosa).Regions(0).Blocks(0)
+    names = [block.Outputs(index).decode() for index in range(block.OutputsLength())]
+    if len(names) != len(payload.outputs) or not offsets.keys() >= set(names):
+        raise Unsupported("Vela gives an output no address")
+    return replace(payload, outputs=tuple(replace(p, offset=offsets[name]) for p, name in zip(payload.outputs, names)))
+
+
+def _run(tosa: bytes, options: Options, more_flags: Sequence[str]) -> tuple[Schedule, str]:
+    """With Vela's log."""
     from ethosu import regor
     from ethosu.vela import stats_writer, vela
 
@@ -77,7 +104,7 @@ def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) 
         config = Path(folder, "vela.ini")
         config.write_text(load_config(options).text, encoding="utf-8")
         try:
-            result, log = isolated(command)
+            return isolated(command)
         except Failed as failure:
             before, started, after = failure.log.partition(_STARTED)
             reason = _reason(f"{failure}\n{after}")
@@ -85,9 +112,6 @@ def compile_tosa(tosa: bytes, options: Options, more_flags: Sequence[str] = ()) 
                 cause = before.partition("error: ")[2].strip() or reason
                 raise InputError(f"Vela refuses its flags or {options.vela_config}: {cause}") from None
             raise Unsupported(f"Vela refuses it: {reason}") from None
-    if any(flag.startswith(("--verbose", "--show")) for flag in arguments):
-        print(log.replace(_STARTED, "", 1), file=sys.stderr)
-    return result
 
 
 def _reason(log: str) -> str:

@@ -26,6 +26,9 @@ _BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_sh
 _VIEWS = (*RESHAPES, "transpose")
 _FUSED = (*RESHAPES, "rescale", "clamp")  # These may take no place in a chain.
 _CASTING = frozenset({"add", "sub", "mul", "reduce_sum"})  # These take in the casts of their operands.
+_BECOME_ELEMENTWISE = ELEMENTWISE - {"clamp", "table"} | {"rescale", "slice"}  # The last two fuse into their readers.
+_PRODUCTS = CONVOLUTIONS | {"matmul"}
+_DEEP_BLOCKS_FROM = 1024  # The MACs of the first U85 that convolves 32 channels or more at a time.
 _MAX_CHAINED = 3  # Elementwise operations after the first of a U85's chain.
 
 
@@ -101,6 +104,13 @@ def _widened_table(b: Editor, first: Node, rescale: Node) -> object:
     table = source(first.inputs[0]) if first.op == "rescale" and first.output.dtype == torch.int16 else None
     is_left = rescale.output.dtype == torch.int32 and _scale(rescale) == 1 and not _CASTING.issuperset(b.next_readers)
     return b.target.family != "u85" and table and table.op == "table" and is_left and first.output not in b.shared
+
+
+@_barrier_if
+def _sliced_int32(b: Editor, first: Node, rescale: Node) -> object:
+    """A U55 multiplies instead, and Vela gives the multiplication a slice of its own."""
+    is_moved = first.op == "slice" and first.output.shape == rescale.output.shape
+    return b.target.family != "u85" and is_moved and first.output.dtype == torch.int32
 
 
 def _whole_scales(b: Editor, node: Node) -> Node | None:
@@ -229,6 +239,77 @@ def _tables_of_a_chain(b: Editor, node: Node) -> Node | None:
     return node.over(b.emit("bitwise_or", x, x))
 
 
+def _copied_rescale(b: Editor, view: Node) -> Node | None:
+    """The rescale behind a view, if Vela may give each of the view's readers a copy instead of fusing it."""
+    rescale = source(view.inputs[0])
+    if rescale is None or rescale.op != "rescale" or not _BECOME_ELEMENTWISE.issuperset(b.next_readers):
+        return None
+    first = source(rescale.inputs[0])
+    return None if first and first.op in _PRODUCTS and first.output not in b.shared else rescale
+
+
+def _reshaped_rescale(b: Editor, node: Node) -> Node | None:
+    """Each copy reads in the old shape and writes in the new one."""
+    rescale, shape = _copied_rescale(b, node), node.output.shape
+    if rescale is None or rescale.output.shape == shape or rescale.output in b.shared:
+        return None
+    if len(b.next_readers) < 2 and b.next_readers != ["slice"]:
+        return None
+    if len(rescale.attrs.shift) > 1 and shape[-1] != rescale.output.shape[-1]:
+        return node.over(_barrier(b, node.inputs[0]))
+    return rescale.over(b.emit("reshape", rescale.inputs[0], shape=shape), shape=shape)
+
+
+def _sliced_rescale(b: Editor, node: Node) -> Node | None:
+    """Each copy reads the slice, but with the scales of the first channels. From int32, a U55 loses the slice."""
+    (x,), rescale = node.inputs, _copied_rescale(b, node)
+    if rescale is None or (len(b.next_readers) < 2 and x not in b.shared):
+        return None
+    (total,), first = rescale.inputs, source(rescale.inputs[0])
+    is_fused = (
+        first and first.op in (*_CASTING, "table") and total not in b.shared and all(map(_was_narrow, first.inputs))
+    )
+    loses_slice = b.target.family != "u85" and total.dtype == torch.int32 and not is_fused
+    return node.over(_barrier(b, x)) if loses_slice or len(rescale.attrs.shift) > 1 else None
+
+
+def _was_narrow(x: Value) -> bool:
+    first = source(x)
+    return (first.inputs[0] if first and first.op == "rescale" else x).dtype in NARROW
+
+
+def _dilated_over_padding(b: Editor, node: Node) -> Node | None:
+    """Vela makes an operation for each phase of a large dilation, even for one whose input is empty."""
+    (x, weights, _), attrs = node.inputs, node.attrs
+    kernel = weights.shape[1:3] if node.op == "conv2d" else weights.shape[:2]
+
+    def misses_the_input(axis: int) -> bool:
+        starts = (at * attrs.stride[axis] - attrs.pad[2 * axis] for at in range(node.output.shape[1 + axis]))
+        taps = range(0, kernel[axis] * attrs.dilation[axis], attrs.dilation[axis])
+        return not all(any(0 <= start + tap < x.shape[1 + axis] for tap in taps) for start in starts)
+
+    if max(attrs.dilation) <= 2 or not any(map(misses_the_input, (0, 1))):
+        return None
+    padding = (0, 0), attrs.pad[:2], attrs.pad[2:], (0, 0)
+    shape = tuple(size + sum(ends) for size, ends in zip(x.shape, padding))
+    padded = b.emit("pad", x, shape=shape, padding=padding, value=attrs.input_zp)
+    return node.over(_barrier(b, padded), *node.inputs[1:], pad=(0, 0, 0, 0))
+
+
+def _reversed_channels(b: Editor, node: Node) -> Value | None:
+    """Fused, it allows blocks of 16 channels, but Vela may have chosen deeper ones. No reverse fuses over a reshape."""
+    (x,), first = node.inputs, source(node.inputs[0], "rescale", "cast", "clamp", "table")
+    if b.target.family != "u85" or b.target.macs < _DEEP_BLOCKS_FROM or node.attrs.axis != x.rank - 1:
+        return None
+    _, width, depth = plane = (1, 1, *x.shape)[-3:]
+    if first is None or first.op not in _PRODUCTS or first.output.shape[-3:] != plane:
+        return None
+    if (rows := x.numel // depth) == 1:
+        return b.emit("reverse", b.emit("reshape", x, shape=(1, depth, 1)), axis=1)
+    shape = (rows, 1, depth) if width == rows else (1, rows, depth)
+    return b.emit("reverse", b.emit("reshape", x, shape=shape), axis=2)
+
+
 # In two sweeps, since what the first adds may need the second.
 FAULTS = (
     (
@@ -237,8 +318,13 @@ FAULTS = (
         Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
         Fault("int16_table_into_32_bits", "5.2.0", ["rescale"], _widened_table),
+        Fault("int32_slice_into_a_rescale", "5.2.0", ["rescale"], _sliced_int32),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
+        Fault("dilated_window_of_padding_alone", "5.2.0", ["conv2d", "depthwise_conv2d"], _dilated_over_padding),
         Fault("equal_weights_with_another_bias", "5.2.0", [*CACHED, "rescale"], own_cache_entry),
+        Fault("reshaped_rescale_with_several_readers", "5.2.0", RESHAPES, _reshaped_rescale),
+        Fault("sliced_rescale_with_several_readers", "5.2.0", ["slice"], _sliced_rescale),
+        Fault("reversed_channels_of_a_product", "5.2.0", ["reverse"], _reversed_channels),
     ),
     (
         Fault("slice_into_a_split_operator", "5.2.0", None, _lost_slice),
