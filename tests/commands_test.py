@@ -122,6 +122,7 @@ def test_with_no_arguments_it_compiles_the_digits_quietly():
         "Operators",
         "Precision",
         "Accuracy",
+        "Strictly",
         "Top-1",
         "Delegates",
         "Cycles",
@@ -149,7 +150,7 @@ def test_another_folder_hash_seed_and_terminal_give_the_same_bytes(aot):
     os.close(screen), os.close(terminal)
     assert done.returncode == 0
     assert (other / "net.pte").read_bytes() == expected
-    assert b"Exporting" in shown and b"Checking 3/4" in shown
+    assert b"Exporting" in shown and b"Checking 3/8" in shown
     assert "on 4 calibration samples" in done.stdout and "\033" not in done.stdout
 
 
@@ -390,21 +391,31 @@ def test_labels_add_top1_accuracy(aot, net):
     ("flags", "warning"),
     [
         ("-m net.py -qd", "Calibrated on one example"),
-        ("-m net.py -qd --calibration_data zeros.pt", "calibration data of image is constant"),
         ("-m net.py -qd --calibration_data copies.pt", "All 3 calibration samples are the same"),
         ("-m net.py -q", "Without --delegate"),
         ("-m net.py -d", "Without --quantize"),
         ("-m net.py -qd -e --enable_qdq_fusion_pass", "--evaluate has no effect"),
-        ("-m lossy.py -qd --precision a8w8", "Most is lost at aten.log.default (lossy.py:4)"),
-        (f"-m {CASES}/boxes_and_scores_concat.py -qd --precision a8w8", "one scale"),
+        (f"-m {CASES}/boxes_and_scores_concat.py -qd --precision a8w8 --min_sqnr=-20", "one scale"),
     ],
 )
 def test_warnings(aot, flags, warning):
-    torch.save(0 * DATA, "zeros.pt")
     torch.save([DATA[:1]] * 3, "copies.pt")
-    Path("lossy.py").write_text(FORMULA.format("((x.exp() ** 4).flip(1) + 1e-3).log()"))
     done = aot(flags)
     assert done.status == 0 and warning in done.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("-m net.py -qd --calibration_data zeros.pt", "calibration data of image is constant"),
+        ("-m lossy.py -qd --precision a8w8", "Most is lost at aten.log.default (lossy.py:4)"),
+    ],
+)
+def test_a_wrong_program_is_not_written(aot, flags, cause):
+    torch.save(0 * DATA, "zeros.pt")
+    Path("lossy.py").write_text(FORMULA.format("((x.exp() ** 4).flip(1) + 1e-3).log()"))
+    done = aot(flags)
+    assert done.status == 1 and cause in done.err and not list(Path().glob("*.pte"))
 
 
 @pytest.mark.parametrize(

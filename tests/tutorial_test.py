@@ -72,4 +72,4 @@ def test_state_and_several_methods(tmp_path):
 
 def test_low_accuracy(tmp_path):
     in_int8, mixed = follow("accuracy.md", tmp_path)
-    assert "warning: Accuracy is low" in in_int8 and re.search(r"Moved to int16, .* dB: first \(\S+\)\.", mixed)
+    assert "error: Accuracy is low" in in_int8 and re.search(r"Moved to int16, .* dB: first \(\S+\)\.", mixed)

@@ -3,32 +3,31 @@
 import difflib
 import os
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from types import MappingProxyType
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
 from arm.api import warnings as concerns
+from arm.api.check import check
 from arm.api.request import Request, resolve_options
-from arm.api.result import CHECKED_SAMPLES, Result
+from arm.api.result import Result
 from arm.base.errors import CheckError, InputError
 from arm.base.options import CpuFallback, Io, Options, Precision
 from arm.compiler.dumps import drafting
 from arm.compiler.pipeline import Compiled, compile_program
-from arm.engines import simulator
+from arm.compiler.samples.selection import trial_of
 from arm.formats.pte_writer import write_pte
-from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
+from arm.frontend.files import ImageFormat
 from arm.frontend.model import Model
 from arm.frontend.models import as_methods, as_model, by_method, load_model
 from arm.frontend.samples import Samples, load_samples
-from arm.frontend.signature import Sample, check_finite
+from arm.frontend.signature import check_finite
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
-from arm.ir.interpreter import interleaved
 from arm.ir.loops import LOOP_ENDS
 from arm.ir.passes import Progress, silent
 from arm.report.facts import layer_facts, program_facts
@@ -113,7 +112,7 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
     """A result that misses a limit is returned, with its `failure`, so that its report can be read."""
     options, signatures, notes = request.options, source.signatures, list[str]()
     progress("reading the data")
-    given = _load(source, request, "calibration_data", MAX_CALIBRATION_SAMPLES)
+    given = _load(source, request, "calibration_data")
     test = _load(source, request, "test_data")
     samples = {name: given.get(name) or Samples.of(signature.examples) for name, signature in signatures.items()}
     progress("exporting")
@@ -130,27 +129,32 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
         if data.has_images and signatures[name].examples[0].is_floating_point():
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
-    pte = write_pte(compiled.program, options)
+    pte, calibrates = write_pte(compiled.program, options), options.quantize and not stand_ins
     report = program_facts(compiled.program, pte)
     report["model"], report["target"] = source.name, options.target.name
     report["precision"] = _precision(compiled, options)
     report["layers"] = layer_facts(compiled.program, compiled.layers)
     report["delegated_ops"] = sum(op.index >= 0 and each.backend != "cpu" for op, each in compiled.layers.items())
     report["delegate_checks"] = [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()]
-    report["calibration_samples"] = sum(map(len, given.values())) if options.quantize and not stand_ins else None
+    report["calibration_samples"] = sum(map(compiled.calibration.given.__getitem__, given)) if calibrates else None
     notes += (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
+    for method, data in test.items() if calibrates else ():
+        notes += concerns.about_clipping(data, samples[method], signatures[method], compiled.program.methods[method])
     report["warnings"] = list(dict.fromkeys(notes))
+    if compiled.quantized and (given or calibrates):
+        checked = {name: compiled.quantized.checked[name] for name in (samples if calibrates else given)}
+        samples |= {name: Samples.of(*(x for x in each if not trial_of(x))) for name, each in checked.items()}
     result = Result(pte, report, source, options, compiled, samples | test)
     if request.verify:
         is_whole = all(name in test or not signature.names for name, signature in signatures.items())
         tested = "test" if is_whole else "test and calibration"
-        _verify(result, test, tested if test else "calibration" if given else "example", progress)
+        check(result, tested if test else "calibration" if given else "example", progress)
     return result
 
 
-def _load(source: Source, request: Request, what: str, limit: int | None = None) -> dict[str, Samples]:
+def _load(source: Source, request: Request, what: str) -> dict[str, Samples]:
     given = by_method(getattr(request, what), source.signatures, what).items()
-    return {name: load_samples(data, source.signatures[name], request.images, what, limit) for name, data in given}
+    return {name: load_samples(data, source.signatures[name], request.images, what) for name, data in given}
 
 
 def _precision(compiled: Compiled, options: Options) -> str:
@@ -161,25 +165,3 @@ def _precision(compiled: Compiled, options: Options) -> str:
     if len(weighted) > 1 or (compiled.quantized and compiled.quantized.is_mixed):
         return "mixed"
     return next(iter(weighted), "int8" if options.precision in ("auto", "a8w8") else options.precision)
-
-
-def _verify(result: Result, tested: Collection[str], data: str, progress: Progress) -> None:
-    executor = simulator.checking_executor(result.job.program)
-    counts = {name: len(each) for name, each in result.samples.items()}
-    counts = {name: count if name in tested else min(count, CHECKED_SAMPLES) for name, count in counts.items()}
-    order = list(interleaved({name: range(count) for name, count in counts.items()}, result.compiled.program))
-    labelled = dict[str, Iterator[Sample]]()
-
-    def calls() -> Iterator[tuple[str, Sample, list[Tensor]]]:
-        for done, (method, at) in enumerate(order):
-            progress("checking", done, len(order))
-            labelled[method] = labelled[method] if at else result.samples[method].labelled()
-            sample = next(labelled[method])
-            yield method, sample, executor.run(result.encode(method, sample.inputs), method)
-
-    result.shortfall = result.compare(data, calls())
-    reasons = map(simulator.refusal, result.job.program.delegates())
-    result.report["delegate_checks"] = [{"ran": "graph" if why else "command stream", "reason": why} for why in reasons]
-    if result.shortfall:
-        result.report["warnings"].append(result.shortfall)
-        result.failure = None if result.options.min_sqnr is None else result.shortfall

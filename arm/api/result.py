@@ -1,7 +1,7 @@
 """A compiled model, and the files that can be made from it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,28 +14,23 @@ from arm.api.session import Session
 from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.base.installed import needing
-from arm.base.options import DEFAULT_MIN_SQNR_DB, Options
+from arm.base.options import Options
 from arm.compiler.pipeline import Compiled
-from arm.compiler.quantization.calibrate import first_samples
+from arm.compiler.samples.selection import MIN_CHECKED, spread
 from arm.engines.job import Job
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.header import write_header
 from arm.formats.pte_reader import read_pte
 from arm.frontend.samples import Samples, only_sample
-from arm.frontend.signature import Sample
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.interpreter import Executor
-from arm.ir.memory import decoded, encoded
-from arm.report.accuracy import Accuracy
-from arm.report.advice import accuracy_fix, advice
+from arm.ir.memory import encoded
+from arm.report.advice import advice
 from arm.report.facts import memory_facts
 from arm.report.page import render_report
 from arm.report.schema import Report
 from arm.report.summary import summary
-
-CHECKED_SAMPLES = 4  # Of each method's calibration data, when there is no test data.
-FLOAT_MIN_SQNR_DB = 40.0  # Rounding in bfloat16 reaches about this. Anything worse is a fault.
 
 
 @dataclass(eq=False)
@@ -47,9 +42,8 @@ class Result:
     source: Source
     options: Options
     compiled: Compiled
-    samples: Mapping[str, Samples]  # For each method: the test data if there is any, or else the calibration data.
-    shortfall: str | None = None  # What the check found, if the accuracy is low.
-    failure: str | None = None
+    samples: Mapping[str, Samples]  # For each method: the test data if there is any, or else some calibration data.
+    failure: str | None = None  # Why the program must not be written.
 
     def __str__(self) -> str:
         return summary(self.report)
@@ -111,25 +105,9 @@ class Result:
         """Add the parts of the report that take further runs of the model."""
         if self.report["advice"] is None:
             if self.report["sqnr_db"] is not None and (quantized := self.compiled.quantized):
-                errors = quantized.layer_errors(first_samples(self.samples, CHECKED_SAMPLES))
+                errors = quantized.layer_errors(spread(self.samples, MIN_CHECKED, bool(self.job.program.states)))
                 by_index = {origin.index: round(decibels, 2) for origin, decibels in errors.items()}
                 for layer in self.report["layers"] or ():
                     layer["sqnr_db"] = None if layer["index"] is None else by_index.get(layer["index"])
             self.report["memory"] = memory_facts(self.compiled.program)
             self.report["advice"] = advice(self.report)
-
-    def compare(self, data: str, calls: Iterable[tuple[str, Sample, list[Tensor]]]) -> str | None:
-        """Records how the outputs of some calls in a row compare with the model's, and says if that is too poor."""
-        accuracy = Accuracy(data)
-        with self.source.reference() as model:
-            for method, sample, outputs in calls:
-                actual = list(map(decoded, outputs, self.job.program.methods[method].outputs))
-                accuracy.add(method, model(sample.inputs, method), actual, sample.labels)
-        accuracy.record(self.report)
-        floor = self.options.min_sqnr
-        floor = (DEFAULT_MIN_SQNR_DB if self.options.quantize else FLOAT_MIN_SQNR_DB) if floor is None else floor
-        if accuracy.sqnr_db >= floor:
-            return None
-        self.explain()
-        figure = f"{accuracy.worst_output} has an SQNR of {accuracy.sqnr_db:.1f} dB, which is below {floor:g} dB"
-        return f"Accuracy is low: {figure}. {accuracy_fix(self.report)}".strip()

@@ -1,36 +1,55 @@
 """Warnings about requests and results that are legal, but seldom what was meant."""
 
+from collections import Counter
 from collections.abc import Iterator
+
+import torch
 
 from arm.base.options import Options
 from arm.compiler.backends.ethos_u.vela_config import load_config
-from arm.frontend.files import MAX_CALIBRATION_SAMPLES, ImageFormat
+from arm.frontend.files import ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature
+from arm.ir.program import Method
 from arm.report.schema import Report
 from arm.report.summary import size_text, total_ram_bytes
+
+_CLIPPED = 0.02  # Of the range. Unseen samples often reach a little further.
 
 
 def about_flags(options: Options) -> Iterator[str]:
     target = options.target
     if not options.quantize and not target.floats:
-        yield f"Without --quantize the model stays in float, which {target.name} cannot accelerate."
+        cost = "is slower than integers on" if target.is_cpu else "cannot run on the NPU of"
+        yield f"Without --quantize the model stays in float, which {cost} {target.name}."
     if not options.delegate and (options.quantize or target.is_hardware):
         yield f"Without --delegate every operator runs on the CPU's float kernels, and {target.name} is not used."
 
 
 def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
-    fix, names = "Give real samples with --calibration_data.", signature.names
-    inputs = zip(names, signature.examples, samples.ranges)
-    constant = [name for name, example, (low, high) in inputs if example.is_floating_point() and low == high]
-    if constant:
-        yield f"The calibration data of {', '.join(constant)} is constant, so other values will be clipped. {fix}"
-    if len(samples) == 1 and names:
+    fix = "Give real samples with --calibration_data."
+    if len(samples) == 1 and signature.names:
         yield f"Calibrated on one example, so inputs outside its range will be clipped. {fix}"
-    elif not samples.vary and names and not constant:
+    elif not samples.vary and signature.names:
         yield f"All {len(samples)} calibration samples are the same, which is no better than one example. {fix}"
-    if samples.was_cut:
-        yield f"Only the first {MAX_CALIBRATION_SAMPLES:,} calibration samples are used."
+
+
+def about_clipping(test: Samples, calibration: Samples, signature: Signature, method: Method) -> Iterator[str]:
+    """A range may be narrower than the calibration data on purpose, so only what lies beyond both counts."""
+    users = method.graph.users()
+    for at, (name, value) in enumerate(zip(signature.names, method.inputs)):
+        held = value if value.quant else next((n.output for n in users.get(value, ()) if n.op == "quantize"), None)
+        if not held or not held.quant:
+            continue
+        steps = torch.tensor([torch.iinfo(held.dtype).min, torch.iinfo(held.dtype).max]) - held.quant.zero_point
+        ends = (*(steps * held.quant.scale).tolist(), *calibration.ranges[at])
+        low, high, (least, most) = min(ends), max(ends), test.ranges[at]
+        if max(low - least, most - high) > _CLIPPED * (high - low):
+            count = sum(int(((sample[at] < low) | (sample[at] > high)).sum()) for sample in test)
+            yield (
+                f"The test data of {name} goes from {least:.4g} to {most:.4g}, and {count:,} of its values are clipped "
+                f"to the range from {low:.4g} to {high:.4g}. Calibrate on data that covers it."
+            )
 
 
 def about_images(images: ImageFormat) -> Iterator[str]:
@@ -39,6 +58,10 @@ def about_images(images: ImageFormat) -> Iterator[str]:
 
 
 def about_program(report: Report, options: Options) -> Iterator[str]:
+    can_delegate = options.delegate and (options.quantize or options.target.floats)
+    if can_delegate and not report["delegates"] and (calls := report["cpu_ops"]):
+        reason = Counter(call["reason"] for call in calls).most_common(1)[0][0]
+        yield f"Nothing is delegated to {options.target.name}: every operator runs on the CPU, most because {reason}."
     if options.target.system and report["delegates"] and options.sram_limit is None:
         config, needed, weights = load_config(options), total_ram_bytes(report), report["weights_in_ram_bytes"]
         if config.sram_bytes and needed > config.sram_bytes:

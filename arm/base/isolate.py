@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable
 from typing import TypeVar
 
-from arm.base.errors import InternalError
+from arm.base.errors import CheckError, InternalError
 
 Result = TypeVar("Result")
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 
 
 class Failed(Exception):
@@ -44,6 +45,8 @@ def isolated(function: Callable[[], Result]) -> tuple[Result, str]:
             raise
         log.seek(0)
         printed = log.read().decode(errors="replace")
+        if status < 0 and -status not in _CRASHES:  # No fault of the input's, so nothing may fall back for it.
+            raise CheckError(f"A tool was ended from outside ({signal.strsignal(-status)}). Allow more time or memory.")
         if status < 0:
             raise Failed(f"it crashed ({signal.strsignal(-status)})", printed)
         if status or not reply.tell():

@@ -15,6 +15,7 @@ Io = Literal["float", "int8", "uint8", "int16"]
 CpuFallback = Literal["portable", "cortex-m", "error"]
 Precision = Literal["a8w8", "a16w8", "a8w4", "auto"]
 DEFAULT_MIN_SQNR_DB = 15.0
+FLOAT_MIN_SQNR_DB = 40.0  # Rounding in bfloat16 reaches about this. Anything worse is a fault.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Options:
                 raise InputError(f"{option.name}={value!r} is not {_described(option.type)}.")
         if self.sram_limit is not None and self.sram_limit <= 0:
             raise InputError(f"sram_limit={self.sram_limit} is not a number of bytes above 0.")
+
+    @property
+    def floor_db(self) -> float:
+        """A program whose strict SQNR is lower is not written."""
+        return (DEFAULT_MIN_SQNR_DB if self.quantize else FLOAT_MIN_SQNR_DB) if self.min_sqnr is None else self.min_sqnr
 
 
 def _is_a(value: Any, kind: Any) -> bool:

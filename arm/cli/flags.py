@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from arm.base.errors import InputError
-from arm.base.options import DEFAULT_MIN_SQNR_DB, CpuFallback, Io, Precision
+from arm.base.options import DEFAULT_MIN_SQNR_DB, FLOAT_MIN_SQNR_DB, CpuFallback, Io, Precision
 from arm.base.target import TARGETS
 
 DEFAULT_TARGET = "ethos-u55-128"
@@ -66,7 +66,8 @@ def add_compile_flags(parser: Parser) -> None:
     add("--precision", choices=get_args(Precision), default="auto", help="auto is int8, and int16 where it must be")
     add("--module_precision", type=module_precision, action="append", metavar="PATH=PRECISION", help="for one module")
     add("--io", choices=get_args(Io), default="float", help="the type of inputs and outputs")
-    add("--min_sqnr", type=decibels, metavar="DB", help=f"fail below it (default: warn below {DEFAULT_MIN_SQNR_DB:g})")
+    floors = f"{DEFAULT_MIN_SQNR_DB:g}, or {FLOAT_MIN_SQNR_DB:g} in float"
+    add("--min_sqnr", type=decibels, metavar="DB", help=f"fail below it (default: {floors})")
     add("--no_verify", action=on, help="skip the comparison with the float model")
 
     add = parser.add_argument_group("outputs").add_argument

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from arm.api.check import compare
 from arm.api.compile import build, torch_source
 from arm.api.result import Result
 from arm.api.session import method_name, read_job, signature_of
@@ -64,7 +65,8 @@ def run_model(plan: Plan) -> tuple[Report, str | None]:
         failure = None
         if plan.request.verify:
             compared = ((method, *pair) for pair in zip(samples, outputs, strict=True))
-            failure = result.compare("test" if on_test_data else "example", compared) or result.shortfall
+            inputs = {method: [sample.inputs for sample in samples]}
+            failure = compare(result, "test" if on_test_data else "example", compared, inputs)
         _write(args, outputs[0], result.report)
         return result.report, failure
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from arm.base.errors import CheckError, Unsupported
-from arm.base.options import DEFAULT_MIN_SQNR_DB, Options
+from arm.base.options import Options
 from arm.base.target import TARGETS
 from arm.compiler.backends.backend import Backend
 from arm.compiler.delegates import delegate
@@ -18,11 +18,14 @@ from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.lowering.wide_integers import needing_64_bits
 from arm.compiler.passes.loops import trim_loops
-from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place
-from arm.compiler.quantization.quantize import Quantized, quantize
+from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place, with_folded
+from arm.compiler.quantization.float_steps import with_float_steps
+from arm.compiler.quantization.quantize import quantize
+from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.undelegated import quantize_cpu_layers
 from arm.compiler.ram import over_limit, room_for_scratch
 from arm.compiler.registry import backend_for
+from arm.compiler.samples.calibration_set import CalibrationSet, calibration_set
 from arm.formats.needs import needs
 from arm.formats.pte_writer import write_pte
 from arm.frontend.source import Source
@@ -33,9 +36,9 @@ from arm.ir.loops import loops_of
 from arm.ir.passes import PassRunner, Progress, Refused, silent
 from arm.ir.program import NOT_DELEGATED, Placement, Program
 
-_MAX_FLOAT_STEPS = 3
+_GROWING = "its values keep growing with the state, so no integer range holds them, and it is left in float"
 _MAX_FITTINGS = 3
-_TOO_FRAGILE = "it loses too much accuracy even in int16, so it is left in float (--precision a16w8 delegates it)"
+_TOO_FRAGILE = "it loses too much accuracy even in int16, so it is left in float"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Compiled:
     program: Program
     layers: dict[Origin, Placement]
     quantized: Quantized | None
+    calibration: CalibrationSet
     warnings: list[str]
 
 
@@ -65,12 +69,20 @@ def compile_program(source: Source, options: Options, samples: Calls, progress: 
     keep = keeps(options.quantize) if options.delegate else partial(stays_whole, options.target)
     with dumping(options, progress) as (runner, delegates):
         traced = runner.run("import", source.trace, keep, warnings.append)
-        attempt, program = _Pipeline(traced, options, samples, runner).run()
+        calibration = CalibrationSet()
+        if options.quantize:
+            progress("choosing samples")
+            names = {method: signature.names for method, signature in source.signatures.items()}
+            calibration = calibration_set(traced, samples, names, has_scales=bool(source.stand_in_samples()))
+        on_cpu = _not_yet_on_cpu(dict.fromkeys(calibration.growing, _GROWING), {})
+        on_cpu |= needing_64_bits(traced, calibration.samples or samples) if options.delegate else {}
+        attempt, program = _Pipeline(traced, options, calibration.samples, runner).run(on_cpu)
         if options.cpu_fallback == "error":
             _refuse_cpu_operators(program.union())
         delegates += program.delegates()
-    warnings += attempt.quantized.warnings if attempt.quantized else []
-    return Compiled(program, describe_layers(traced, attempt.program, attempt.places), attempt.quantized, warnings)
+    warnings += calibration.notes + (attempt.quantized.warnings if attempt.quantized else [])
+    layers = describe_layers(traced, attempt.program, attempt.places)
+    return Compiled(program, layers, attempt.quantized, calibration, warnings)
 
 
 @dataclass
@@ -80,30 +92,37 @@ class _Pipeline:
     samples: Calls
     runner: PassRunner
 
-    def run(self) -> tuple[_Attempt, Program]:
-        """The one loop: whatever a stage refuses goes to the CPU, and the rest is lowered again around it."""
-        options, imported = self.options, list(self.runner.dumps)
-        floor = DEFAULT_MIN_SQNR_DB if options.min_sqnr is None else options.min_sqnr
-        on_cpu, float_steps = _never_delegated(self.traced.union(), options), 0
-        on_cpu = needing_64_bits(self.traced, self.samples) | on_cpu if options.delegate else on_cpu
-        in_integers = None  # The attempt to go back to, if leaving fragile steps in float does not help.
+    def __post_init__(self) -> None:
+        self.imported = list(self.runner.dumps)
+
+    def run(self, on_cpu: dict[int, str]) -> tuple[_Attempt, Program]:
+        attempt = self.around_refusals(on_cpu | _never_delegated(self.traced.union(), self.options))
+        attempt = with_float_steps(attempt, self.options, self.with_in_float)
         while True:
             try:
-                self.runner.dumps[:] = imported
-                attempt = self.placed(on_cpu)
-                if attempt.quantized and attempt.quantized.sqnr_db < floor and options.cpu_fallback == "portable":
-                    in_integers, float_steps = in_integers or attempt, float_steps + 1
-                    step = attempt.quantized.fragile_step(self.samples) if float_steps <= _MAX_FLOAT_STEPS else set()
-                    if fresh := _not_yet_on_cpu(dict.fromkeys(step, _TOO_FRAGILE), attempt.on_cpu):
-                        on_cpu = attempt.on_cpu | fresh
-                        continue
-                    attempt, in_integers, float_steps = in_integers, None, _MAX_FLOAT_STEPS
-                on_cpu, self.runner.dumps[:] = attempt.on_cpu, attempt.dumps
+                self.runner.dumps[:] = attempt.dumps
                 return attempt, self.fitted(attempt)
             except Refused as refused:
-                if not (fresh := _not_yet_on_cpu(refused.reasons, on_cpu)):
-                    raise CheckError(f"The model cannot be compiled for {options.target.name}: {refused}.") from None
-                on_cpu = on_cpu | fresh
+                attempt = self.around_refusals(self.with_refused(attempt.on_cpu, refused))
+
+    def around_refusals(self, on_cpu: dict[int, str]) -> _Attempt:
+        """Whatever a stage refuses goes to the CPU, and the rest is lowered again around it."""
+        while True:
+            try:
+                self.runner.dumps[:] = self.imported
+                return self.placed(on_cpu)
+            except Refused as refused:
+                on_cpu = self.with_refused(on_cpu, refused)
+
+    def with_refused(self, on_cpu: dict[int, str], refused: Refused) -> dict[int, str]:
+        if not (fresh := _not_yet_on_cpu(refused.reasons, on_cpu)):
+            raise CheckError(f"The model cannot be compiled for {self.options.target.name}: {refused}.") from None
+        return on_cpu | fresh
+
+    def with_in_float(self, attempt: _Attempt, fragile: set[Origin]) -> _Attempt | None:
+        fragile = with_folded(self.traced.union(), fragile, attempt.program.union())
+        fresh = _not_yet_on_cpu(dict.fromkeys(fragile, _TOO_FRAGILE), attempt.on_cpu)
+        return self.around_refusals(attempt.on_cpu | fresh) if fresh else None
 
     def placed(self, on_cpu: dict[int, str]) -> _Attempt:
         options, target, run = self.options, self.options.target, self.runner.run

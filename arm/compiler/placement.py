@@ -1,6 +1,6 @@
 """Which nodes a delegate takes, and why not the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -127,3 +127,15 @@ def idle_calls(traced: Graph, on_cpu: Mapping[int, str]) -> dict[int, str]:
         if neighbours and all(node.origin.index in on_cpu for node in neighbours):
             found |= {node.origin.index: "it only moves data between operators on the CPU" for node in group}
     return found
+
+
+def with_folded(traced: Graph, origins: Collection[Origin], lowered: Graph) -> set[Origin]:
+    """Adds the neighbours that have left no node of their own, such as the first operators of a fused table."""
+    users, kept, asked = traced.users(), {n.origin.index for n in lowered.nodes}, {each.index for each in origins}
+    found = [node for node in traced.nodes if node.origin.index in asked]
+    for node in found:
+        readers = (user for value in node.outputs for user in users.get(value, ()))
+        for other in (*(value.node for value in node.inputs if value.node), *readers):
+            found += [other] if other.origin.index not in kept else []
+            kept.add(other.origin.index)
+    return {node.origin for node in found}

@@ -50,12 +50,16 @@ def _each_step(w: torch.Tensor, x: torch.Tensor, y: torch.Tensor, z: torch.Tenso
     return (difference := w - x), (total := difference + y), total * z
 
 
+def _ramp(peak: float) -> torch.Tensor:
+    return torch.linspace(0, peak, 4).view(2, 2)
+
+
 MODELS: dict[str, Callable[[], tuple[nn.Module, tuple[torch.Tensor, ...]]]] = {
     "digits": _digits,
     "add": lambda: (Formula(lambda x, y: x + y), (ones(1), ones(1))),
     "mul": lambda: (Formula(lambda x, y: x * y), (randn(3, 2), randn(3, 2))),
-    "add_mul": lambda: (Formula(lambda a, x, b: a @ x + b), (ones(2, 2), 2 * ones(2, 2), 3 * ones(2, 2))),
-    "softmax": lambda: (Formula(lambda x: x.softmax(1)), (ones(2, 2),)),
+    "add_mul": lambda: (Formula(lambda a, x, b: a @ x + b), (_ramp(1), _ramp(2), _ramp(3))),
+    "softmax": lambda: (Formula(lambda x: x.softmax(1)), (_ramp(1),)),
     "linear": lambda: (nn.Linear(3, 3), (randn(3, 3),)),
     "conv1d": lambda: (nn.Conv1d(3, 16, 3, padding=1), (randn(1, 3, 10),)),
     "qadd": lambda: (Formula(lambda a: a + a), (torch.rand(13, 3),)),

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from arm.base.errors import CheckError, InputError
-from arm.ir.sqnr import EXACT_DB, Sqnr
+from arm.ir.sqnr import Sqnr
+from arm.ir.strict_sqnr import Figure, StrictSqnr, worst_output
 from arm.report.schema import Report
 
 
@@ -16,6 +17,7 @@ class Accuracy:
     data: str  # What the samples are: "test", "calibration", "example" or "bundled".
     samples: int = 0
     _outputs: dict[tuple[str, int], Sqnr] = field(default_factory=dict)  # By method and position.
+    _strict: dict[tuple[str, int], StrictSqnr] = field(default_factory=dict)
     _right: Counter[str] = field(default_factory=Counter)  # For each top-1 figure, the rows that are right,
     _rows: Counter[str] = field(default_factory=Counter)  # and all the rows.
     _has_classes: bool = True
@@ -29,19 +31,25 @@ class Accuracy:
         self.samples += 1
         for at, pair in enumerate(zip(expected, actual)):
             self._outputs.setdefault((method, at), Sqnr()).add(*pair)
+            self._strict.setdefault((method, at), StrictSqnr()).add(*pair)
         if self.data == "test" and expected and method == next(iter(self._outputs))[0]:
             self._classify(expected[0], actual[0], labels)
 
     @property
     def sqnr_db(self) -> float:
-        return round(min((each.decibels for each in self._outputs.values()), default=EXACT_DB), 2)
+        return round(self.plain.decibels, 2)
 
     @property
-    def worst_output(self) -> str:
-        method, at = min(self._outputs, key=lambda key: self._outputs[key].decibels)
-        return f"output {at}" + f" of {method}" * (method != "forward")
+    def plain(self) -> Figure:
+        return worst_output({key: Figure(each.decibels) for key, each in self._outputs.items()})
 
-    def record(self, report: Report) -> None:
+    @property
+    def strict(self) -> Figure:
+        return worst_output({key: each.worst for key, each in self._strict.items()})
+
+    def record(self, report: Report, verdict: Figure | None = None) -> None:
+        report["strict_sqnr_db"] = round(verdict.decibels, 2) if verdict else None
+        report["strict_sqnr_of"] = verdict.where if verdict else None
         shares = {name: self._right[name] / rows for name, rows in self._rows.items()}
         report["sqnr_db"], report["checked_on"], report["checked_samples"] = self.sqnr_db, self.data, self.samples
         report["output_sqnr_db"] = [round(each.decibels, 2) for each in self._outputs.values()]

@@ -89,6 +89,8 @@ class Report(MethodFacts):
     delegate_checks: list[DelegateCheck] | None
     stock_runtime_ops: list[str]
     sqnr_db: float | None
+    strict_sqnr_db: float | None
+    strict_sqnr_of: str | None
     output_sqnr_db: list[float] | None
     checked_on: str | None
     checked_samples: int | None

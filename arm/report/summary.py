@@ -31,6 +31,7 @@ def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, s
     rows += [
         ("Engine", report["engine"]),
         ("Accuracy", _accuracy(report)),
+        ("Strictly", _strictly(report)),
         ("Top-1", _top1(report)),
         ("Delegates", _checks(report)),
         ("Cycles", f"{' and '.join(cycles)} on the NPU, by Vela's estimate" if cycles else None),
@@ -115,6 +116,12 @@ def _accuracy(report: Report) -> str:
     if report["checked_on"] == "example":
         samples = "the example input" + ", which is also the calibration sample" * (report["calibration_samples"] == 0)
     return f"{figure} against the float model, on {samples}"
+
+
+def _strictly(report: Report) -> str | None:
+    if report["strict_sqnr_db"] is None or not report["strict_sqnr_of"]:
+        return None
+    return f"{report['strict_sqnr_db']:.1f} dB, for {report['strict_sqnr_of']}"
 
 
 def _top1(report: Report) -> str | None:

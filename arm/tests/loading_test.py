@@ -40,8 +40,8 @@ def save(path, data):
     return path
 
 
-def load(data, signature=ONE, images=None, limit=None):
-    return load_samples(data, signature, images or ImageFormat(), "test_data", limit)
+def load(data, signature=ONE, images=None):
+    return load_samples(data, signature, images or ImageFormat(), "test_data")
 
 
 def stacked(samples, index=0):
@@ -160,9 +160,9 @@ def test_large_data_is_streamed(tmp_path, monkeypatch, name):
     assert peak < 1 << 20
 
 
-def test_an_endless_generator_is_cut_at_the_limit():
-    samples = load((BATCH[:1] + i for i in iter(int, 1)), limit=5)
-    assert (len(list(samples)), samples.was_cut, samples.vary) == (5, True, False)
+def test_a_generator_is_read_once_and_kept():
+    samples = load(BATCH[:1] for _ in range(5))
+    assert (len(list(samples)), len(list(samples)), samples.vary) == (5, 5, False)
 
 
 def test_images_are_cropped_normalised_and_labelled_by_folder(tmp_path):

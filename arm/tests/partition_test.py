@@ -10,7 +10,7 @@ from arm.testing.programs import kernels_of
 
 torch.manual_seed(0)
 X, U55 = randn(2, 8), "ethos-u55-128"
-CUSTOM = {"all": "there is no rule"}
+CUSTOM, OWN = {"all": "there is no rule"}, ("partition_test",)
 
 
 @torch.library.custom_op("partition_test::twice", mutates_args=())
@@ -27,7 +27,7 @@ def on_stock_runtime(built):
 
 
 def test_a_custom_operator_runs_between_two_delegates():
-    built = check(Case("", lambda x: twice(x.tanh()).sigmoid(), X, on_cpu=CUSTOM), U55)
+    built = check(Case("", lambda x: twice(x.tanh()).sigmoid(), X, on_cpu=CUSTOM), U55, OWN)
     assert "partition_test::twice.out" in kernels_of(built.pte) and len(built.program.delegates()) == 2
     (call,) = (node for node in built.program.default.graph.nodes if node.op == "call")
     assert "case.py" in call.origin.source
@@ -37,11 +37,11 @@ def test_parallel_branches_share_their_delegates():
     def branches(x):
         return sum(twice(x.sin() * n).relu() for n in (1, 2, 3)) + x.cos()
 
-    assert len(check(Case("", branches, X, on_cpu=CUSTOM), U55).program.delegates()) == 2
+    assert len(check(Case("", branches, X, on_cpu=CUSTOM), U55, OWN).program.delegates()) == 2
 
 
 def test_moves_between_cpu_operators_get_no_delegate():
-    built = check(Case("", lambda x: twice(twice(x).T[1:].flatten()), X, on_cpu=CUSTOM), U55)
+    built = check(Case("", lambda x: twice(twice(x).T[1:].flatten()), X, on_cpu=CUSTOM), U55, OWN)
     assert not built.program.delegates() and not any("quantize" in name for name in kernels_of(built.pte))
 
 

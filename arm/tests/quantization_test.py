@@ -17,8 +17,10 @@ from arm.compiler.quantization.weights import quantize_weights
 from arm.frontend.torch_source import TorchSource
 from arm.ir.builder import Builder
 from arm.ir.graph import INT4, Quant, Value
+from arm.ir.interpreter import Executor
 from arm.ir.memory import dequantized
 from arm.ir.program import Program
+from arm.ir.sqnr import sqnr_db
 from arm.testing.cases.case import Case
 
 
@@ -33,7 +35,11 @@ def compiled(model, samples, target="TOSA-1.0+INT+int16", **options):
 
 
 def score(result, samples):
-    return result.quantized.score({"forward": samples})
+    """The plain SQNR of the worst output."""
+    expected, actual = (
+        map(Executor(each).run, samples) for each in (result.quantized.source, result.quantized.program)
+    )
+    return min(map(sqnr_db, zip(*expected), zip(*actual)))
 
 
 def draws(*shape, count=8):
@@ -92,7 +98,7 @@ def test_the_parts_of_a_concatenation_are_made_in_its_scale():
 
 
 def test_parts_of_very_different_ranges_get_a_warning():
-    (warning,) = compiled(lambda x: torch.cat([x.sigmoid() * 640, x.tanh()], 1), draws(4, 8)).warnings
+    (warning,) = compiled(lambda x: torch.cat([x.sigmoid() * 640, x.tanh()], 1), draws(4, 8), precision="a8w8").warnings
     assert "share one scale" in warning and ".py:" in warning
 
 
@@ -120,7 +126,7 @@ def test_a_norm_survives_rows_of_very_different_sizes():
 
 def test_a_long_softmax_is_right_for_flat_and_for_peaked_rows():
     samples = [(randn(2, 1000) * torch.tensor([[0.1], [4.0]]),) for _ in range(4)]
-    (_, _, output), *_ = compiled(nn.Softmax(-1), samples, precision="a16w8").quantized.compared({"forward": samples})
+    (output,) = Executor(compiled(nn.Softmax(-1), samples, precision="a16w8").quantized.program).run(samples[0])
     torch.testing.assert_close(output.sum(-1), torch.ones(2), atol=0.03, rtol=0)
 
 

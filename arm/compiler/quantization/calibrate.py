@@ -1,11 +1,10 @@
 """Runs the float program on samples, and observes the values that will need a scale."""
 
-from itertools import islice
-
 import torch
 from torch import Tensor
 
 from arm.compiler.quantization.observer import Observer
+from arm.compiler.samples.selection import LONG_RUN, trial_of
 from arm.ir.graph import Value
 from arm.ir.interpreter import Calls, Executor, interleaved
 from arm.ir.masks import before_softmax
@@ -13,10 +12,6 @@ from arm.ir.memory import encoded
 from arm.ir.operators import CONVOLUTIONS
 from arm.ir.passes import Progress
 from arm.ir.program import Program
-
-
-def first_samples(samples: Calls, count: int) -> Calls:
-    return {method: list(islice(each, count)) for method, each in samples.items()}
 
 
 def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: Progress) -> dict[Value, Observer]:
@@ -35,7 +30,7 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
 
     def visit(value: Value, tensor: Tensor) -> Tensor:
         if value in observers:
-            observers[value].add(tensor.float())
+            observers[value].add(tensor.float(), is_typical=trial_of(sample) in (None, LONG_RUN))
         return tensor
 
     for done, (method, sample) in enumerate(interleaved(samples, program), 1):

@@ -39,10 +39,11 @@ class Observer:
         self._channel_sums: Tensor | float = 0.0
         self._rows = 0
 
-    def add(self, x: Tensor) -> None:
+    def add(self, x: Tensor, is_typical: bool = True) -> None:
+        """What is not typical extends the range, and leaves the means alone."""
         if not x.numel():
             return
-        if self.by_channel:
+        if self.by_channel and is_typical:
             rows = x.reshape(-1, x.shape[-1])
             self._channel_sums, self._rows = self._channel_sums + rows.sum(0), self._rows + len(rows)
         low, high = (bound.item() for bound in torch.aminmax(x))

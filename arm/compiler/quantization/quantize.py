@@ -1,37 +1,33 @@
 """Calibrates a float program, settles each value's precision, and lowers it to integers."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from arm.base.errors import blaming
-from arm.base.options import DEFAULT_MIN_SQNR_DB, Options, Precision
-from arm.compiler.quantization.calibrate import calibrate, first_samples
+from arm.base.options import Options, Precision
+from arm.compiler.quantization.calibrate import calibrate
 from arm.compiler.quantization.formats import Formats, is_float, passes_through, unobserved, wide_values
-from arm.compiler.quantization.integer import Fixed
 from arm.compiler.quantization.loops import quantize_loops
+from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.sensitivity import by_noise_per_cost, shared_scale_warnings
 from arm.compiler.quantization.to_integers import Choices, to_integers
 from arm.compiler.quantization.weights import quantize_weights
+from arm.compiler.samples.selection import for_checking
 from arm.ir.builder import producer
-from arm.ir.graph import Graph, Node, Origin, Value
-from arm.ir.interpreter import Calls, Executor, Visitor, interleaved
+from arm.ir.graph import Graph, Origin, Value
+from arm.ir.interpreter import Calls
 from arm.ir.loops import passed_around
-from arm.ir.memory import decoded, dequantized, encoded
-from arm.ir.operators import COMPARISONS, CONVOLUTIONS, SHARE_SCALE
+from arm.ir.operators import SHARE_SCALE
 from arm.ir.passes import PassRunner
 from arm.ir.program import Program
-from arm.ir.sqnr import EXACT_DB, Sqnr, sqnr_db
 from arm.ir.verifier import verify
 
-_TRIAL_SAMPLES = 4
-_MARGIN_DB = 2.0  # Trials run on calibration samples, which flatter the result.
+MARGIN_DB = 2.0  # The samples that judge an attempt have calibrated it, and so flatter it.
 _SAFE_MARGIN_DB = 9.0
-_MAX_FLOAT_NODES = 16
 
 
 def precision_of(origin: Origin, options: Options) -> Precision:
@@ -40,71 +36,11 @@ def precision_of(origin: Origin, options: Options) -> Precision:
     return options.module_precision[max(paths, key=len)] if paths else options.precision
 
 
-@dataclass
-class Quantized:
-    """A float program beside its integer form, to measure what was lost and where."""
-
-    source: Program
-    program: Program
-    fixed: dict[Value, Fixed]  # For each float value of the source that has integers.
-    warnings: list[str] = field(default_factory=list)
-    sqnr_db: float = math.inf  # On a few calibration samples, where there was cause to measure it.
-    is_mixed: bool = False  # `auto` has moved some of it to int16.
-
-    def compared(self, samples: Calls, visit: Visitor | None = None) -> Iterator[tuple[Value, Tensor, Tensor]]:
-        """For each output of each call: what the source gives and what the integers do, whatever `--io` made of it."""
-        floats, integers = Executor(self.source), Executor(self.program)
-        for name, sample in interleaved(samples, self.source):
-            method, expected = self.program.methods[name], floats.run(sample, name, visit)
-            actual = integers.run(list(map(encoded, sample, method.inputs)), name, visit)
-            yield from zip(method.outputs, expected, map(decoded, actual, method.outputs))
-
-    def score(self, samples: Calls) -> float:
-        """The SQNR of the worst output."""
-        totals: dict[Value, Sqnr] = defaultdict(Sqnr)
-        for value, expected, actual in self.compared(samples):
-            totals[value].add(expected, actual)
-        return min((total.decibels for total in totals.values()), default=math.inf)
-
-    def fragile_step(self, samples: Calls) -> set[Origin]:
-        """The operator that loses most, with what leads to it from the last convolutions and matrix products."""
-        errors = self.layer_errors(first_samples(samples, _TRIAL_SAMPLES))
-        nodes = [node for node in self.source.union().nodes if node.op not in (*CONVOLUTIONS, "matmul", "call")]
-        light = set(nodes)
-
-        def loss(node: Node) -> float:
-            before = [errors.get(value.node.origin, EXACT_DB) for value in node.inputs if value.node]
-            return min([60.0, *before]) - errors.get(node.origin, 0.0 if node.op in COMPARISONS else EXACT_DB)
-
-        step = [max(nodes, key=loss)] if nodes else []
-        for node in step:
-            earlier = (value.node for value in node.inputs if value.node in light and value.node not in step)
-            step += [each for each in earlier if each and len(step) < _MAX_FLOAT_NODES]
-        return {node.origin for node in step}
-
-    def layer_errors(self, samples: Calls) -> dict[Origin, float]:
-        """How far each operator's result is from the float model's, with all the error before it."""
-        results = {node.origin: node.outputs[0] for node in self.source.union().nodes if node.outputs[0] in self.fixed}
-        seen: dict[Value, list[Tensor]] = {v: [] for each in results.values() for v in (each, self.fixed[each].value)}
-
-        def visit(value: Value, tensor: Tensor) -> Tensor:
-            seen.get(value, []).append(tensor)
-            return tensor
-
-        list(self.compared(samples, visit))
-        errors = {}
-        for origin, value in results.items():
-            if seen[(x := self.fixed[value]).value]:  # What saturates on purpose, as before a ReLU, is no error.
-                expected = [tensor.double().clamp(*x.format.range) for tensor in seen[value]]
-                errors[origin] = sqnr_db(expected, [dequantized(tensor, x.quant) for tensor in seen[x.value]])
-        return errors
-
-
 class _Search:
     """Calibrates and quantizes the weights once. Each attempt then lowers the activations, with some in int16."""
 
     def __init__(self, source: Program, samples: Calls, options: Options, runner: PassRunner) -> None:
-        self.source, self.samples, self.options = source, samples, options
+        self.source, self.checked, self.options = source, for_checking(samples, source), options
         self.seen = calibrate(source, samples, unobserved(source.union()), runner.progress)
         runner.progress("quantizing")
         self.new: dict[Value, Value] = {}  # From the source's values to those of `program`.
@@ -137,10 +73,11 @@ class _Search:
         formats = Formats(graph, self.observers, wide_values(graph, seeds, states), states)
         held = {name: formats[values[0]] for name, values in self.states.items()}
         choices = Choices(formats, precise, self.keeps_scales, self.options.io, held)
-        program, fixed = to_integers(self.program, choices, self.options.target)
+        program, fixed, plain = to_integers(self.program, choices, self.options.target)
         verify(program)  # Before a trial runs it.
         old = {value: source for source, value in self.new.items()}
-        return Quantized(self.source, program, {old.get(value, value): x for value, x in fixed.items()})
+        fixed, plain = {old.get(v, v): x for v, x in fixed.items()}, {old.get(v, v): x for v, x in plain.items()}
+        return Quantized(self.source, program, fixed, plain, self.checked, self.keeps_scales)
 
     def values_of(self, precision: Precision) -> list[Value]:
         nodes = (node for node in self.source.union().nodes if precision_of(node.origin, self.options) == precision)
@@ -152,30 +89,37 @@ class _Search:
         first, candidates = self.attempt(asked), self.values_of("auto")
         if self.keeps_scales or not candidates:
             return first
-        floor, trial = self.options.min_sqnr, first_samples(self.samples, _TRIAL_SAMPLES)
-        if floor is None and first.score(first_samples(trial, 1)) >= DEFAULT_MIN_SQNR_DB + _SAFE_MARGIN_DB:
-            return first
-        first.sqnr_db = first.score(trial)
-        if first.sqnr_db >= (DEFAULT_MIN_SQNR_DB if floor is None else floor) + _MARGIN_DB:
+        best = self.widened(first, asked, candidates)
+        best.is_auto = True
+        return best
+
+    def widened(self, first: Quantized, asked: list[Value], candidates: list[Value]) -> Quantized:
+        """With the fewest candidates in int16 that reach the goal."""
+        min_sqnr, floor = self.options.min_sqnr, self.options.floor_db
+        if first.figure.decibels >= floor + MARGIN_DB:
             return first
         candidates = [v for v in candidates if not (v.node and passes_through(v.node)) or producer(v, "gather")]
-        ranked = by_noise_per_cost(self.source, trial, first.fixed, candidates)
-        best = self.attempt(asked + ranked)
-        best.sqnr_db = best.score(trial)
-        if best.sqnr_db < first.sqnr_db + 1:
+        best = self.attempt(asked + candidates)
+        counts_ties = best.figure.decibels >= floor  # Or else no precision settles them, and none is spent on them.
+
+        def score(attempt: Quantized) -> float:
+            return (attempt.figure if counts_ties else attempt.figure_but_for_ties).decibels
+
+        if score(first) >= floor + MARGIN_DB or score(best) < score(first) + (score(first) >= floor):
             return first
+        ranked = by_noise_per_cost(self.source, self.checked, first.fixed, candidates)
         # A model that needed help is a fragile one, so where the user has set no figure it gets a wide margin.
-        goal = DEFAULT_MIN_SQNR_DB + _SAFE_MARGIN_DB if floor is None else floor + _MARGIN_DB
-        goal, too_few, enough = min(goal, best.sqnr_db - 0.5), 0, len(ranked)
+        goal = floor + (_SAFE_MARGIN_DB if min_sqnr is None else MARGIN_DB)
+        goal = min(goal, max(score(best) - 0.5, min(floor, score(best))))
+        too_few, enough = 0, len(ranked)
         while enough - too_few > max(1, too_few // 4):
             count = min((too_few + enough) // 2, max(4, 3 * too_few))
-            result = self.attempt(asked + ranked[:count])
-            result.sqnr_db = result.score(trial)
-            if result.sqnr_db >= goal:
+            if score(result := self.attempt(asked + ranked[:count])) >= goal:
                 best, enough = result, count
             else:
                 too_few = count
-        return replace(best, warnings=[_moved_to_int16(ranked[:enough], first.sqnr_db, best.sqnr_db)], is_mixed=True)
+        best.warnings, best.is_mixed = [_moved_to_int16(ranked[:enough], score(first), score(best))], True
+        return best
 
 
 def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
@@ -189,7 +133,9 @@ def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
 
 def _moved_to_int16(values: Sequence[Value], before: float, after: float) -> str:
     origins = dict.fromkeys(value.node.origin if value.node else Origin("an input") for value in values)
-    names = [" ".join(filter(None, (o.module or o.op, o.source and f"({o.source})"))) for o in origins]
+    names = [
+        " ".join(filter(None, (o.module or o.op, o.source and f"({os.path.basename(o.source)})"))) for o in origins
+    ]
     listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
     return f"Moved to int16, which takes the result from {before:.1f} to {after:.1f} dB: {listed}."
 

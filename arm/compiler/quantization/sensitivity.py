@@ -21,7 +21,20 @@ _MIN_LEVELS = 16  # With fewer than this of a shared scale, a tensor has lost ha
 def by_noise_per_cost(
     program: Program, samples: Calls, fixed: Mapping[Value, Fixed], candidates: Sequence[Value]
 ) -> list[Value]:
-    """First the candidates whose rounding reaches the outputs most for their size. One backward pass finds it."""
+    """First the candidates whose rounding reaches the outputs most for their size, on the samples at both ends."""
+    noise = dict.fromkeys(candidates, 0.0)
+    ends = {name: list(each) for name, each in samples.items()}
+    for end in (0, -1)[: max(map(len, ends.values()))]:  # The quietest, and the loudest or else a trial.
+        for value, power in _noise_at_outputs(program, {name: each[end] for name, each in ends.items()}, fixed):
+            if value in noise:
+                noise[value] += power
+    return sorted(candidates, key=lambda value: -noise[value] / _cost(value))
+
+
+def _noise_at_outputs(
+    program: Program, sample: Mapping[str, Sequence[Tensor]], fixed: Mapping[Value, Fixed]
+) -> list[tuple[Value, float]]:
+    """From the rounding of each value. One backward pass finds it."""
     errors: dict[Value, Tensor] = {}
     probes: dict[Value, Tensor] = {}
 
@@ -33,20 +46,18 @@ def by_noise_per_cost(
         probes[value] = torch.zeros_like(plain, requires_grad=True)
         return tensor + probes[value]
 
-    noise, generator = dict.fromkeys(candidates, 0.0), torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     with torch.enable_grad():
         outputs = []
         for name, method in program.methods.items():
-            given = (*next(iter(samples[name])), *(program.states[state].initial for state in method.states))
+            given = (*sample[name], *(program.states[state].initial for state in method.states))
             outputs += run(_differentiable(method.graph), [x.clone() for x in given], visit)
-        if live := [y for y in outputs if y.requires_grad]:
-            terms = [(y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in live]
-            total = sum(terms[1:], terms[0])
-            slopes = torch.autograd.grad(total, list(probes.values()), allow_unused=True)
-            for (value, error), slope in zip(errors.items(), slopes):
-                if value in noise and slope is not None:
-                    noise[value] = (slope * error).nan_to_num(0.0, 0.0, 0.0).square().sum().item()
-    return sorted(candidates, key=lambda value: -noise[value] / _cost(value))
+        if not (live := [y for y in outputs if y.requires_grad]):
+            return []
+        terms = [(y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in live]
+        slopes = torch.autograd.grad(sum(terms[1:], terms[0]), list(probes.values()), allow_unused=True)
+    reached = ((value, slope * error) for (value, error), slope in zip(errors.items(), slopes) if slope is not None)
+    return [(value, noise.nan_to_num(0.0, 0.0, 0.0).square().sum().item()) for value, noise in reached]
 
 
 def _cost(value: Value) -> int:

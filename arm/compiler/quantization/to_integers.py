@@ -332,12 +332,15 @@ def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
     return Method(b.graph(inputs, results), method.states)
 
 
-def to_integers(program: Program, choices: Choices, target: Target) -> tuple[Program, dict[Value, Fixed]]:
-    """Also the integers of each float value that has any. Raises Refused."""
-    methods, states, fixed = {}, dict(program.states), dict[Value, Fixed]()
+def to_integers(
+    program: Program, choices: Choices, target: Target
+) -> tuple[Program, dict[Value, Fixed], dict[Value, Value]]:
+    """Also the integers of each float value that has any, and each value that keeps its type. Raises Refused."""
+    methods, states, fixed, plain = {}, dict(program.states), dict[Value, Fixed](), dict[Value, Value]()
     for name, method in program.methods.items():
         methods[name] = _quantize_method(method, quantizer := _Quantizer(choices, target))
         fixed |= quantizer.fixed
+        plain |= quantizer.plain
     for name, held in choices.states.items():
         states[name] = State(name, quantized(states[name].initial, held.quant, held.dtype), held.quant)
-    return Program(methods, states), fixed
+    return Program(methods, states), fixed, plain

@@ -77,7 +77,7 @@ def assert_like_eager(built: Built, outputs: list[Tensor]) -> None:
         assert (db := sqnr_db(wanted, got)) >= floor, f"output {at} has {db:.1f} dB, under {floor}"
 
 
-def check(case: Case, target: str, **options: Any) -> Built:
+def check(case: Case, target: str, custom_namespaces: tuple[str, ...] = (), **options: Any) -> Built:
     """Delegation as the case says, the built-in operators against eager, and the simulator against those."""
     built = build(case, target, **options)
     reasons, expected = built.reasons(), reason_on(built.options.target, case.on_cpu)
@@ -88,7 +88,8 @@ def check(case: Case, target: str, **options: Any) -> Built:
     missing = [name for name in kernels_of(built.pte) if name.startswith("aten::") and name not in STOCK_KERNELS]
     assert not missing, f"the runtime has no kernels {missing}"
     if built.options.target.core:
-        assert not (missing := needs(built.pte).missing_operators), f"our runtime has no kernels {missing}"
+        missing = [name for name in needs(built.pte).missing_operators if not name.startswith(custom_namespaces)]
+        assert not missing, f"our runtime has no kernels {missing}"
     outputs = built.run("builtin")
     assert_like_eager(built, outputs)
     if built.options.target.backend in ("ethos-u", "cortex-m") and built.program.delegates():

@@ -1,0 +1,67 @@
+"""Compares a program with its model, and gives the verdict."""
+
+from collections.abc import Iterable, Iterator
+
+from torch import Tensor
+
+from arm.api.result import Result
+from arm.engines import simulator
+from arm.frontend.signature import Sample
+from arm.ir.interpreter import Calls, interleaved
+from arm.ir.memory import decoded
+from arm.ir.passes import Progress
+from arm.ir.strict_sqnr import Figure
+from arm.report.accuracy import Accuracy
+from arm.report.advice import accuracy_fix
+
+
+def check(result: Result, data: str, progress: Progress) -> None:
+    executor, samples = simulator.checking_executor(result.job.program), result.samples
+    order = list(interleaved({name: range(len(each)) for name, each in samples.items()}, result.compiled.program))
+    labelled = dict[str, Iterator[Sample]]()
+
+    def calls() -> Iterator[tuple[str, Sample, list[Tensor]]]:
+        for done, (method, at) in enumerate(order):
+            progress("checking", done, len(order))
+            labelled[method] = labelled[method] if at else samples[method].labelled()
+            sample = next(labelled[method])
+            yield method, sample, executor.run(result.encode(method, sample.inputs), method)
+
+    result.failure = compare(result, data, calls(), samples)
+    reasons = map(simulator.refusal, result.job.program.delegates())
+    result.report["delegate_checks"] = [{"ran": "graph" if why else "command stream", "reason": why} for why in reasons]
+    result.report["warnings"] += [result.failure] if result.failure else []
+
+
+def compare(result: Result, data: str, calls: Iterable[tuple[str, Sample, list[Tensor]]], inputs: Calls) -> str | None:
+    """Records how the outputs of some calls in a row compare with the model's, and says why if that is too poor."""
+    accuracy, options = Accuracy(data), result.options
+    with result.source.reference() as model:
+        for method, sample, outputs in calls:
+            actual = list(map(decoded, outputs, result.job.program.methods[method].outputs))
+            accuracy.add(method, model(sample.inputs, method), actual, sample.labels)
+    floor, figure = options.floor_db, _figure(result, accuracy, inputs)
+    accuracy.record(result.report, figure)
+    if (constant := result.compiled.calibration.constant) and floor > 0:
+        cause = f"The calibration data of {', '.join(constant)} is constant, so other values would be clipped."
+        return f"{cause} Give samples in which it varies, with --calibration_data."
+    if round(figure.decibels, 2) >= floor:
+        return None
+    result.explain()
+    cause = f"Accuracy is low: {figure.where} has an SQNR of {figure.decibels:.1f} dB, which is below {floor:g} dB."
+    is_plain = accuracy.sqnr_db < floor
+    fix = accuracy_fix(result.report) if is_plain else "Try --precision auto." * (options.precision != "auto")
+    return " ".join(filter(None, (cause, fix, "A lower --min_sqnr accepts it.")))
+
+
+def _figure(result: Result, accuracy: Accuracy, inputs: Calls) -> Figure:
+    quantized, floor = result.compiled.quantized, result.options.floor_db
+    if not quantized:
+        return accuracy.strict
+    # A model with its own scales has rounded outputs, where one step is no loss of ours.
+    figure = accuracy.plain if quantized.keeps_scales else accuracy.strict
+    if figure.decibels < floor:
+        figure = max(figure, quantized.excused_for_ties(inputs, accuracy.strict))
+    if quantized.keeps_scales:
+        return figure
+    return min(figure, quantized.figure if quantized.figure.decibels >= floor else quantized.figure_but_for_ties)
