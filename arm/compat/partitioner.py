@@ -17,6 +17,7 @@ from arm.compiler.pipeline import Compiled, compile_program
 from arm.engines.simulator import checking_executor
 from arm.frontend.export import input_quantizers, is_quantized, spanning_samples
 from arm.frontend.files import MAX_RECURRENT_STEPS
+from arm.frontend.signature import Inputs
 from arm.frontend.torch_source import TorchSource
 from arm.ir.program import Program
 from arm.ir.strict_sqnr import Figure
@@ -24,7 +25,7 @@ from arm.report.accuracy import Accuracy
 
 
 def _figure(
-    source: TorchSource, compiled: Compiled, program: Program, samples: Sequence[Sequence[torch.Tensor]], floor: float
+    source: TorchSource, compiled: Compiled, program: Program, samples: Sequence[Inputs], floor: float
 ) -> Figure:
     executor, accuracy = checking_executor(program), Accuracy("calibration")
     with source.reference() as model:
