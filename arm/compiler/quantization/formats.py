@@ -33,8 +33,8 @@ class Format:
     def covering(cls, bounds: Range, dtype: torch.dtype) -> "Format":
         low, high = min(bounds.low, 0.0), max(bounds.high, 0.0)
         if dtype == torch.int16:
-            return cls(dtype, Quant(_float32(max(-low, high) / 32767)))
-        scale = _float32((high - low) / 255)
+            return cls(dtype, Quant(float32(max(-low, high) / 32767)))
+        scale = float32((high - low) / 255)
         return cls(dtype, Quant(scale, torch.iinfo(dtype).min + min(255, round(-low / scale))))
 
     @property
@@ -48,7 +48,7 @@ class Format:
         return Format(torch.int8, Quant(self.quant.scale, self.quant.zero_point - 128)) if is_unsigned else self
 
 
-def _float32(scale: float) -> float:
+def float32(scale: float) -> float:
     """As the runtime will hold it. A value that was always zero gets a small step, for want of a better guess."""
     return torch.tensor(min(max(scale, 1e-30), 1e36) if scale else 2.0**-10).item()
 

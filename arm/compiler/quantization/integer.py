@@ -122,9 +122,9 @@ class IntegerBuilder(Builder):
             expected = (floats >= min(seen.low, seen.low / 2)) & (floats <= max(seen.high, seen.high / 2))
             if tables and not bool((rest.abs()[expected] > _TOLERATED_ERROR).any()):
                 break
-            tables.append((_gentle(rest.round().clamp(max=32767).int()), zoom))
+            tables.append((_gentle(rest.round().int()), zoom))
             place = self.convert(x, Format(torch.int16, Quant(step / zoom))).value
-            part = Fixed(self._table16(place, tables[-1][0]), to.quant)
+            part = Fixed(self.table16(place, tables[-1][0]), to.quant)
             result = self.sum_of("add", result, part, to) if result else part
         assert result is not None
         return result
@@ -137,13 +137,15 @@ class IntegerBuilder(Builder):
         total = self.reduce("reduce_sum", squares, [axis])
         return Fixed(total, Quant(x.quant.scale**2 * 2**shift * factor))
 
-    def _table16(self, x: Value, knots: Tensor) -> Value:
-        return self.rescale(self.emit("table", x, dtype=torch.int32, table=knots.short()), [2**-7], torch.int16)
+    def table16(self, x: Value, knots: Tensor) -> Value:
+        return self.rescale(
+            self.emit("table", x, dtype=torch.int32, table=_gentle(knots).short()), [2**-7], torch.int16
+        )
 
 
 def _gentle(knots: Tensor) -> Tensor:
     """TOSA wants neighbouring entries to differ by an int16. Only a pole breaks that, and it gets a zero."""
-    knots = knots.clamp(min=-32767)
+    knots = knots.clamp(-32767, 32767)
     return torch.where(torch.nn.functional.pad(knots.diff().abs() > 32767, (0, 1)), 0, knots)
 
 

@@ -80,6 +80,12 @@ class Observer:
         low, high = (self.low, self.high) if self.low <= self.high else (0.0, 0.0)
         return Range(low - _MASK_DEPTH * self.is_masked, high)
 
+    def share_below(self, size: float) -> float:
+        """How many of the values lie from zero to `size`, or in the first bin."""
+        bins = size / self._limit * _BINS / 2 if self._limit else 0.0
+        counts = np.cumsum(self._histogram[_BINS // 2 :])
+        return float(np.interp(bins, np.arange(1, len(counts) + 1), counts) / max(self._histogram.sum(), 1))
+
     def best_range(self, levels: int) -> Range:
         """The range that is expected to lose least to rounding and clipping together, on samples not yet seen."""
         if self.is_masked or self.low >= self.high:

@@ -1,7 +1,7 @@
 """Calibrates a float program, settles each value's precision, and lowers it to integers."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -12,6 +12,8 @@ from arm.base.options import Options, Precision
 from arm.compiler.quantization.calibrate import calibrate
 from arm.compiler.quantization.formats import Formats, is_float, passes_through, unobserved, wide_values
 from arm.compiler.quantization.loops import quantize_loops
+from arm.compiler.quantization.observer import Observer
+from arm.compiler.quantization.powers import PowerFinder, Powers
 from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.sensitivity import by_noise_per_cost, shared_scale_warnings
 from arm.compiler.quantization.to_integers import Choices, to_integers
@@ -28,6 +30,8 @@ from arm.ir.verifier import verify
 
 MARGIN_DB = 2.0  # The samples that judge an attempt have calibrated it, and so flatter it.
 _SAFE_MARGIN_DB = 9.0
+_GOOD_DB = 30.0
+_CLEAR_GAIN_DB = 6.0
 
 
 def precision_of(origin: Origin, options: Options) -> Precision:
@@ -36,17 +40,31 @@ def precision_of(origin: Origin, options: Options) -> Precision:
     return options.module_precision[max(paths, key=len)] if paths else options.precision
 
 
-class _Search:
-    """Calibrates and quantizes the weights once. Each attempt then lowers the activations, with some in int16."""
+def _values_of(source: Program, options: Options, precision: Precision) -> list[Value]:
+    nodes = (node for node in source.union().nodes if precision_of(node.origin, options) == precision)
+    values = (value for node in nodes if node.op != "call" for value in (*node.inputs, *node.outputs))
+    return [value for value in dict.fromkeys(values) if is_float(value) and value.data is None]
 
-    def __init__(self, source: Program, samples: Calls, options: Options, runner: PassRunner) -> None:
-        self.source, self.checked, self.options = source, for_checking(samples, source), options
-        self.seen = calibrate(source, samples, unobserved(source.union()), runner.progress)
-        runner.progress("quantizing")
+
+class _Search:
+    """Quantizes the weights once. Each attempt then lowers the activations, with some in int16."""
+
+    def __init__(
+        self,
+        source: Program,
+        seen: Mapping[Value, Observer],
+        powers: Powers,
+        checked: Calls,
+        options: Options,
+        runner: PassRunner,
+    ) -> None:
+        self.source, self.seen, self.powers, self.checked, self.options = source, seen, powers, checked, options
         self.new: dict[Value, Value] = {}  # From the source's values to those of `program`.
+        # A bias that suits the mean input would drown a faint one.
+        with_means = {v: each for v, each in seen.items() if v not in powers.values and v not in powers.precise}
 
         def round_weights(graph: Graph) -> Graph:
-            return quantize_weights(graph, options.target, self.seen, self.weight_bits, self.new)
+            return quantize_weights(graph, options.target, with_means, self.weight_bits, self.new)
 
         self.program = runner.run("quantize_weights", source.mapped, round_weights)
         self.graph, self.observers = self.program.union(), {self.new.get(v, v): seen for v, seen in self.seen.items()}
@@ -61,7 +79,8 @@ class _Search:
         return 4 if precision_of(origin, self.options) == "a8w4" else 8
 
     def attempt(self, asked: Iterable[Value]) -> Quantized:
-        graph, precise = self.graph, {self.new.get(v, v) for v in asked}
+        graph, precise = self.graph, {*asked, *self.powers.precise}
+        precise, powers = ({self.new.get(v, v) for v in each} for each in (precise, self.powers.values))
         states = _joined([*self.states.values(), *passed_around(graph)])
         for node in graph.nodes:
             if (passes_through(node) or node.op in SHARE_SCALE) and not precise.isdisjoint(node.inputs):
@@ -72,21 +91,16 @@ class _Search:
                 seeds |= set(filter(is_float, (*node.inputs, *node.outputs)))
         formats = Formats(graph, self.observers, wide_values(graph, seeds, states), states)
         held = {name: formats[values[0]] for name, values in self.states.items()}
-        choices = Choices(formats, precise, self.keeps_scales, self.options.io, held)
+        choices = Choices(formats, precise, self.keeps_scales, self.options.io, held, powers)
         program, fixed, plain = to_integers(self.program, choices, self.options.target)
         verify(program)  # Before a trial runs it.
         old = {value: source for source, value in self.new.items()}
         fixed, plain = {old.get(v, v): x for v, x in fixed.items()}, {old.get(v, v): x for v, x in plain.items()}
         return Quantized(self.source, program, fixed, plain, self.checked, self.keeps_scales)
 
-    def values_of(self, precision: Precision) -> list[Value]:
-        nodes = (node for node in self.source.union().nodes if precision_of(node.origin, self.options) == precision)
-        values = (value for node in nodes if node.op != "call" for value in (*node.inputs, *node.outputs))
-        return [value for value in dict.fromkeys(values) if is_float(value) and value.data is None]
-
     def best(self) -> Quantized:
-        asked = self.values_of("a16w8")
-        first, candidates = self.attempt(asked), self.values_of("auto")
+        asked = _values_of(self.source, self.options, "a16w8")
+        first, candidates = self.attempt(asked), _values_of(self.source, self.options, "auto")
         if self.keeps_scales or not candidates:
             return first
         best = self.widened(first, asked, candidates)
@@ -148,9 +162,34 @@ def quantize(source: Program, samples: Calls, options: Options, runner: PassRunn
 
     if any(node.op == "while_loop" for node in source.union().nodes):
         source = runner.run("quantize_loops", quantize_loops, source, samples, options.target, quantize_body)
-    search = _Search(source, samples, options, runner)
+    seen = calibrate(source, samples, unobserved(source.union()), runner.progress)
+    runner.progress("quantizing")
+
+    def with_powers(powers: Powers) -> Quantized:
+        search = _Search(source, seen, powers, for_checking(samples, source), options, runner)
+        with blaming("the pass quantize_activations"):
+            result = search.best()
+        runner.run("quantize_activations", lambda: result.program)
+        result.warnings += shared_scale_warnings(source.union(), seen, result.fixed)
+        return result
+
     with blaming("the pass quantize_activations"):
-        result = search.best()
-    runner.run("quantize_activations", lambda: result.program)
-    result.warnings += shared_scale_warnings(source.union(), search.seen, result.fixed)
-    return result
+        finder = PowerFinder(source, seen, options)
+        asked = finder.asked_for(set(_values_of(source, options, "a16w8")))
+        needed = asked | finder.often_faint()
+    if needed.values == asked.values:
+        return with_powers(needed)
+    return repaired(with_powers(asked), lambda: with_powers(needed), options, runner)
+
+
+def repaired(
+    plain: Quantized, repair: Callable[[], Quantized | None], options: Options, runner: PassRunner
+) -> Quantized:
+    """A repair costs cycles, so it is tried only on a mediocre result, and kept only if it is clearly better."""
+    enough, dumped = options.floor_db + MARGIN_DB, len(runner.dumps)
+    if plain.keeps_scales or (before := plain.figure_but_for_ties.decibels) >= max(enough, _GOOD_DB):
+        return plain
+    if (other := repair()) and other.figure_but_for_ties.decibels > before + _CLEAR_GAIN_DB * (before >= enough):
+        return other
+    del runner.dumps[dumped:]
+    return plain

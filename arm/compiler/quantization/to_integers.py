@@ -9,8 +9,10 @@ import torch
 
 from arm.base.errors import Unsupported
 from arm.base.target import Target
-from arm.compiler.quantization.formats import Format, Formats, is_float, positive_factor
+from arm.compiler.quantization.formats import Format, Formats, float32, is_float, positive_factor
 from arm.compiler.quantization.integer import Fixed, IntegerBuilder
+from arm.compiler.quantization.power_arithmetic import Power, PowerArithmetic
+from arm.compiler.quantization.powers import monomial
 from arm.compiler.quantization.weights import from_rows, rows_of
 from arm.ir.attributes import ModelQuant, Window
 from arm.ir.builder import is_square, producer, unreshaped
@@ -40,6 +42,7 @@ class Choices:
     keeps_scales: bool  # The model has quantized itself.
     io: str
     states: dict[str, Format]  # Of those that are kept in integers.
+    powers: set[Value]  # Those that are held in int32.
 
 
 class _Quantizer:
@@ -48,6 +51,8 @@ class _Quantizer:
         self.b = IntegerBuilder(target)
         self.fixed: dict[Value, Fixed] = {}
         self.plain: dict[Value, Value] = {}  # As the CPU has it. Values that are not floats have only this form.
+        self.powers: dict[Value, Power] = {}
+        self.in_int32 = PowerArithmetic(self.b)
         self.converted: dict[tuple[Value, Format], Fixed] = {}
 
     # The forms of a value.
@@ -56,6 +61,8 @@ class _Quantizer:
         if value.data is not None:
             to = to or Format.covering(self.formats.own(value), self.formats.dtype(value))
             return Fixed(Value.constant(quantized(value.data, to.quant, to.dtype)), to.quant)
+        if value not in self.fixed and value in self.powers:
+            self.fixed[value] = self.in_int32.narrowed(self.powers[value], self.formats[value])
         if value not in self.fixed:
             chosen = self.formats[value]
             self.fixed[value] = Fixed(self.b.quantize(self.plain[value], chosen.dtype, chosen.quant), chosen.quant)
@@ -92,7 +99,9 @@ class _Quantizer:
 
     def for_cpu(self, value: Value) -> Value:
         if value.data is None and value not in self.plain:
-            self.plain[value] = self.b.dequantize(self.labelled(self.fixed[value]))
+            power = self.powers.get(value)
+            x = Fixed(power.value, Quant(float32(power.unit))) if power else self.fixed[value]
+            self.plain[value] = self.b.dequantize(self.labelled(x))
         return self.plain.get(value, value)
 
     def io_format(self, value: Value, inner: Format) -> Format:
@@ -133,7 +142,42 @@ class _Quantizer:
 
     # Operators. Each gives a Fixed for a float result and a Value for any other.
 
-    def in_integers(self, node: Node) -> Fixed | Value:
+    def power(self, node: Node) -> Power:
+        first, (least, peak) = node.inputs[0], self.formats.observers[node.output].seen
+        terms = [self.powers[x] for x in node.inputs if x in self.powers]
+        if is_square(node.output):
+            return self.in_int32.square(self.integers(first))
+        if node.op == "function":
+            factor, _ = monomial(node, self.formats.observers[first]) or (1.0, 1)
+            return (terms[0] if terms else self.in_int32.square(self.integers(first))).times(factor)
+        if node.op in CONVOLUTIONS:
+            return self.weighted_power(node, terms[0] if terms else self.in_type(first, torch.int16), peak)
+        if node.op == "reduce_sum":
+            x, factor = terms[0] if terms else self.in_int32.magnitude(self.integers(first)), node.attrs.factor
+            return self.in_int32.sum(x, node.attrs.axis, least / factor, peak / factor).times(factor)
+        if node.op == "add":
+            return self.in_int32.add(terms[0], terms[1], peak)
+        if node.op == "concat":
+            return self.in_int32.concat(terms, node.attrs.axis, peak)
+        if node.op == "mul":
+            return terms[0].times(positive_factor(node) or 1.0)
+        x = terms[0]
+        return x.over(self.like(node, x.value, value=0) if node.op == "pad" else self.like(node, x.value))
+
+    def weighted_power(self, node: Node[Window], x: Power | Fixed, peak: float) -> Power:
+        _, weight, bias = node.inputs
+        assert weight.data is not None and weight.quant and bias.data is not None
+        scales, zeros = torch.tensor(weight.quant.scales).double(), torch.zeros(bias.shape, dtype=INT48)
+
+        def convolve(part: Value) -> Value:
+            return self.like(node, part, replace(weight, dtype=torch.int8), self.b.constant(zeros), dtype=INT48)
+
+        total = self.in_int32.weighted(x, convolve, scales, rows_of(weight.data, node).sum(1) * scales, peak)
+        return self.in_int32.raised(total, bias.data)
+
+    def in_integers(self, node: Node) -> Fixed | Power | Value:
+        if node.output in self.choices.powers:
+            return self.power(node)
         if factor := positive_factor(node):
             x = self.integers(next(value for value in node.inputs if value.data is None))
             return Fixed(x.value, replace(x.quant, scale=x.quant.scale * factor))
@@ -247,6 +291,8 @@ class _Quantizer:
     def function(self, node: Node) -> Fixed:
         (source,), to, fn = node.inputs, self.formats[node.output], node.attrs.fn
         seen, total = self.formats.observers[source].seen, summed_squares(source)
+        if source in self.powers:
+            return self.in_int32.function(self.powers[source], fn, to, seen.low)
         if total and (seen.high > _MAX_SPREAD * seen.low or source not in self.formats.wide):
             roots = total.inputs[0].node.inputs[0]  # type: ignore[union-attr]
             x = self.b.sum_of_squares(self.integers(roots), total.attrs.axis, total.attrs.factor)
@@ -315,6 +361,8 @@ def _quantize_method(method: Method, quantizer: _Quantizer) -> Method:
             else:
                 if isinstance(made, Fixed):
                     quantizer.fixed[node.output] = made
+                elif isinstance(made, Power):
+                    quantizer.powers[node.output] = made
                 else:
                     quantizer.plain[node.output] = made
                 continue
