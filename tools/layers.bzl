@@ -14,7 +14,7 @@ LAYERS = {
     "compiler/lowering": "base formats frontend ir",
     "compiler/passes": "base ir",
     "compiler/samples": "base ir",
-    "compiler/quantization": "base compiler/samples ir",
+    "compiler/quantization": "base compiler/passes compiler/samples ir",
     "compiler/backends": "base compiler/passes formats ir",
     "compiler/backends/cortex_m": "base compiler/backends compiler/passes formats ir",
     "compiler/backends/ethos_u": "base compiler/backends compiler/passes formats ir",

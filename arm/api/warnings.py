@@ -1,7 +1,7 @@
 """Warnings about requests and results that are legal, but seldom what was meant."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
@@ -10,7 +10,9 @@ from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.frontend.files import ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature
-from arm.ir.program import Method
+from arm.ir.graph import Node, Value
+from arm.ir.interpreter import evaluate
+from arm.ir.program import CONVERTS_UNITS, Method
 from arm.report.schema import Report
 from arm.report.summary import size_text, total_ram_bytes
 
@@ -34,10 +36,42 @@ def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
         yield f"All {len(samples)} calibration samples are the same, which is no better than one example. {fix}"
 
 
+def _in_units(value: Value, users: Mapping[Value, Sequence[Node]]) -> list[Node]:
+    """The calls that take an input's units out, and the node that then quantizes it."""
+    steps: list[Node] = []
+    while step := next((node for node in users.get(value, ()) if node.reason == CONVERTS_UNITS), None):
+        steps, value = [*steps, step], step.output
+    last = [node for node in users.get(value, ()) if node.op == "quantize"]
+    return [*steps, last[0]] if steps and last else []
+
+
+def _about_clipped_channels(
+    test: Samples, calibration: Samples, at: int, name: str, steps: list[Node]
+) -> Iterator[str]:
+    if not steps or not (quant := (held := steps[-1].output).quant):
+        return
+    limits = torch.iinfo(held.dtype)
+
+    def excess(x: torch.Tensor) -> torch.Tensor:
+        """Beyond each channel's range, as a share of it."""
+        for step in steps[:-1]:
+            (x,) = evaluate(step, [x if operand.data is None else operand.data for operand in step.inputs])
+        integers = x / quant.scale + quant.zero_point
+        return (integers - integers.clamp(limits.min, limits.max)).abs() / (limits.max - limits.min)
+
+    known = max(excess(sample[at]).max().item() for sample in calibration)
+    if count := sum(int((excess(sample[at]) > known + _CLIPPED).sum()) for sample in test):
+        yield (
+            f"{count:,} values in the test data of {name} are clipped to their channel's range. "
+            "Calibrate on data that covers it."
+        )
+
+
 def about_clipping(test: Samples, calibration: Samples, signature: Signature, method: Method) -> Iterator[str]:
     """A range may be narrower than the calibration data on purpose, so only what lies beyond both counts."""
     users = method.graph.users()
     for at, (name, value) in enumerate(zip(signature.names, method.inputs)):
+        yield from _about_clipped_channels(test, calibration, at, name, _in_units(value, users))
         held = value if value.quant else next((n.output for n in users.get(value, ()) if n.op == "quantize"), None)
         if not held or not held.quant:
             continue

@@ -19,8 +19,9 @@ from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.lowering.wide_integers import needing_64_bits
 from arm.compiler.passes.loops import trim_loops
 from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place, with_folded
+from arm.compiler.quantization.equalize import equalize_channels
 from arm.compiler.quantization.float_steps import with_float_steps
-from arm.compiler.quantization.quantize import quantize
+from arm.compiler.quantization.quantize import quantize, repaired
 from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.undelegated import quantize_cpu_layers
 from arm.compiler.ram import over_limit, room_for_scratch
@@ -130,17 +131,28 @@ class _Pipeline:
         if options.cpu_fallback == "cortex-m" and target.core and not target.is_cpu:
             backends.append(backend_for(replace(options, target=TARGETS[target.core])))
         program = run("lower_to_tosa", lower_to_tosa, self.traced, target, options.quantize, on_cpu)
-        passes = backends[0].passes(options.quantize, partial(_cycles, backends[0]))
-        passes = [trim_loops] * any(loops_of(program.union())) + passes
-        program, quantized = self.runner.run_all(passes, program, target, options.quantize), None
-        if options.quantize:
-            quantized = quantize(program, self.samples, options, self.runner)
-            program = quantized.program
+        quantized = self.quantized(program, backends[0]) if options.quantize else None
+        program = quantized.program if quantized else self.optimized(program, backends[0])
         if options.quantize and not options.delegate:
             program = run("quantize_cpu_layers", quantize_cpu_layers, program, self.samples, target)
         if not any(backend.target.has_gather for backend in backends):
             program = run("lookups_on_cpu", program.mapped, partial(lookups_on_cpu, backend=backends[0]))
         return _Attempt(program, place(program.union(), backends), on_cpu, quantized, list(self.runner.dumps))
+
+    def optimized(self, lowered: Program, backend: Backend) -> Program:
+        passes = backend.passes(self.options.quantize, partial(_cycles, backend))
+        passes = [trim_loops] * any(loops_of(lowered.union())) + passes
+        return self.runner.run_all(passes, lowered, self.options.target, self.options.quantize)
+
+    def quantized(self, lowered: Program, backend: Backend) -> Quantized:
+        def of(program: Program) -> Quantized:
+            return quantize(self.optimized(program, backend), self.samples, self.options, self.runner)
+
+        def equalized() -> Quantized | None:
+            even = self.runner.run("equalize_channels", equalize_channels, lowered, self.samples, self.options)
+            return None if even is lowered else of(even)
+
+        return repaired(of(lowered), equalized, self.options, self.runner) if self.options.delegate else of(lowered)
 
     def fitted(self, attempt: _Attempt) -> Program:
         """Delegated, and within the limit on RAM."""

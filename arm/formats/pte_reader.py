@@ -16,7 +16,7 @@ from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, scale_prefix
 from arm.formats.tensors import DTYPES, from_bytes, value_of
 from arm.ir.attributes import Branch, Call, InputRef, Limits, Trips
 from arm.ir.graph import Graph, Node, Origin, Quant, Value
-from arm.ir.memory import dim_order
+from arm.ir.memory import dim_order, is_contiguous
 from arm.ir.program import Delegate, DelegateCall, Method, Program, State
 
 aten = torch.ops.aten
@@ -277,7 +277,18 @@ class _Reader:
             raise ValueError("a tensor is overwritten before it is read")
         if (held.shape, dim_order(held)) == (value.shape, dim_order(value)):
             return held
-        return self._call(aten.reshape.default, held, replace(value, quant=held.quant), value.shape)
+        return self._same_memory(held, replace(value, quant=held.quant))
+
+    def _same_memory(self, held: Value, wanted: Value) -> Value:
+        def stored(value: Value) -> Value:
+            return Value(tuple(value.shape[axis] for axis in dim_order(value)), value.dtype, value.quant)
+
+        if not is_contiguous(held):
+            held = self._call(aten.permute.default, held, stored(held), dim_order(held))
+        if is_contiguous(wanted):
+            return self._call(aten.reshape.default, held, wanted, wanted.shape)
+        held = self._call(aten.reshape.default, held, stored(wanted), stored(wanted).shape)
+        return self._call(aten.permute.default, held, wanted, [*map(dim_order(wanted).index, range(wanted.rank))])
 
     def _add_state(self, index: int) -> None:
         value = self.memory.maps[-1][self._place(index)] = self._type(index)

@@ -1,6 +1,6 @@
 """Writes a Program as an ExecuTorch .pte file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -16,7 +16,8 @@ from arm.formats.tensors import DTYPE_CODES, table_of, to_bytes
 from arm.ir.attributes import Call, InputRef, Trips
 from arm.ir.graph import Graph, Node, Value
 from arm.ir.memory import dim_order, is_contiguous, quantize_arguments
-from arm.ir.program import DelegateCall, Method, Program
+from arm.ir.passes import sole_readers
+from arm.ir.program import CONVERTS_UNITS, DelegateCall, Method, Program
 
 # Compile specs of ours, each a u32 that is left out when it is 0.
 INPUT_COUNT = "input_count"
@@ -52,6 +53,14 @@ class _Loop:
     counter: _Variable
     top: int  # The first instruction of each trip.
     carried: list[_Tensor]
+
+
+def _conversions_in_place(graph: Graph) -> Iterator[Node]:
+    """So that an output in units takes no more RAM than another."""
+    for value, reader in sole_readers(graph).items():
+        is_own = value.node and (value.node.op == "dequantize" or value.node.reason == CONVERTS_UNITS)
+        if is_own and reader.reason == CONVERTS_UNITS:
+            yield reader
 
 
 def write_pte(program: Program, options: Options) -> bytes:
@@ -146,6 +155,7 @@ class _Method:
         self.operators: dict[str, int] = {}
         self.literals: dict[str, int] = {}
         self.tensors: list[_Tensor] = []
+        self.overwriting: set[Node] = set()  # The calls whose result takes the place of their first operand.
         self.held: dict[Value, tuple[_Tensor, ...]] = {}  # One tensor for each dim order that it was needed in.
         self.in_place: dict[Block | None, set[Block | None]] = {}  # The inputs that a delegate's output may overwrite.
         self.loops: list[_Loop] = []  # The one that has begun and not yet ended, if any.
@@ -181,6 +191,7 @@ class _Method:
     def _graph(self, graph: Graph, inputs: Sequence[_Tensor], wanted: Sequence[Value]) -> list[_Tensor]:
         """Emits the nodes, and gives the outputs in the dim orders of `wanted`."""
         self.held = {value: (tensor,) for value, tensor in zip(graph.inputs, inputs, strict=True)}
+        self.overwriting.update(_conversions_in_place(graph))
         emitters: dict[str, Callable[[Node], list[_Tensor]]] = {"call": self._call, "delegate": self._delegate}
         emitters["quantize"] = emitters["dequantize"] = self._requantize
         emitters["reshape"] = emitters["identity"] = lambda node: [self._view(self._laid(node.inputs[0]), node.output)]
@@ -253,6 +264,8 @@ class _Method:
 
     def _call(self, node: Node[Call]) -> list[_Tensor]:
         target = node.attrs.target
+        if node.reason == CONVERTS_UNITS and target not in kernels.COPIES:
+            return [self._convert_units(node)]
         if target in kernels.COPIES:
             held = self.held.get(node.inputs[0])  # In whatever dim order it was made.
             return [self._convert(held[0] if held else self._laid(node.inputs[0]), node.output)]
@@ -271,6 +284,18 @@ class _Method:
         returned = outputs[0] if len(outputs) == 1 and not returns_list else ("TensorList", outputs)
         self._kernel(kernel.name, [*args, *([returned] if returns_list else outputs), returned])
         return outputs
+
+    def _convert_units(self, node: Node[Call]) -> _Tensor:
+        """On the memory as it lies: neither runtime broadcasts over another dim order."""
+        (x, operand), order = node.inputs, dim_order(node.output)
+        assert operand.data is not None
+        stored = Value(tuple(x.shape[axis] for axis in order), x.dtype)
+        source, constant = self._view(self._laid(x, order), stored), Value.constant(operand.data.permute(order))
+        result = self._view(source, stored) if node in self.overwriting else self._planned(stored)
+        kernel = kernels.kernel_of(node.attrs.target)
+        defaults = [formal.default_value for formal in kernel.arguments[2:]]
+        self._kernel(kernel.name, [source, self._constant(constant), *defaults, result, result])
+        return self._view(result, node.output)
 
     def _argument(self, node: Node[Call], formal: Any, given: Any, order: tuple[int, ...] | None) -> Any:
         """An argument of a call in the form that `_index` takes, with the type that its schema asks for."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from arm.ir.graph import Attributes, Graph, Node, Origin, Quant, Value
 
 NOT_DELEGATED = "delegation is off"  # The reason of each call then.
+CONVERTS_UNITS = "it converts units at a delegate's edge"  # Such a call is no operator of the model.
 
 
 @dataclass(frozen=True)

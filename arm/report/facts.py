@@ -11,7 +11,7 @@ from arm.formats.needs import needs
 from arm.ir.graph import INT4, Graph, Node, Origin, Value, dtype_name
 from arm.ir.loops import loops_of
 from arm.ir.memory import dim_order
-from arm.ir.program import NOT_DELEGATED, Method, Placement, Program
+from arm.ir.program import CONVERTS_UNITS, NOT_DELEGATED, Method, Placement, Program
 from arm.report.schema import VERSION, LayerFacts, MemoryFacts, MethodFacts, Named, Report, TensorFacts
 
 _LISTED_TENSORS = 12
@@ -38,8 +38,12 @@ def program_facts(program: Program, pte: bytes) -> Report:
     return report
 
 
+def _cpu_calls(graph: Graph) -> list[Node]:
+    return [node for node in graph.walk() if node.op == "call" and node.reason != CONVERTS_UNITS]
+
+
 def _method_facts(method: Method) -> MethodFacts:
-    calls = (node for node in method.graph.walk() if node.op == "call")
+    calls = _cpu_calls(method.graph)
     return {
         "inputs": list(map(_tensor_facts, method.inputs)),
         "outputs": list(map(_tensor_facts, method.outputs)),
@@ -69,7 +73,7 @@ def _tensor_facts(value: Value) -> TensorFacts:
 
 def layer_facts(program: Program, placements: Mapping[Origin, Placement]) -> list[LayerFacts]:
     """Their `sqnr_db` takes further runs of the model, and is left out."""
-    reasons = {node.origin: node.reason for node in program.union().walk() if node.op == "call"}
+    reasons = {node.origin: node.reason for node in _cpu_calls(program.union())}
     cycles: Counter[Origin] = Counter()
     for cost in (cost for delegate in program.delegates() for cost in delegate.layers if cost.cycles):
         cycles[cost.origin if cost.origin.index >= 0 else Origin()] += cost.cycles

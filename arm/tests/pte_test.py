@@ -3,6 +3,7 @@ import random
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.resources import files
 
 import pytest
@@ -23,9 +24,10 @@ from arm.formats.needs import needs
 from arm.formats.pte_reader import read_pte
 from arm.formats.pte_writer import write_pte
 from arm.ir.attributes import Limits
+from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Quant, Value
 from arm.ir.interpreter import Executor
-from arm.ir.program import Program
+from arm.ir.program import CONVERTS_UNITS, Program
 from arm.testing.programs import accumulator, add_quantized, call, executor, graph_of, kernels_of, stateful, traced
 
 aten = torch.ops.aten
@@ -53,6 +55,18 @@ def runners(program):
     data = write_pte(program, TOSA)
     again = write_pte(read_pte(data), TOSA)
     return [Executor(program).run, Executor(read_pte(data)).run, stock(data), stock(again)]
+
+
+@pytest.mark.parametrize("order", [None, CHANNELS_LAST])
+def test_units_are_converted_in_place_in_any_dim_order(order):
+    b, operands = Builder(TOSA.target), randn(3, 1, 3, 1, 1)
+    y = x = Value((1, 3, 4, 5), torch.float32, dim_order=order)
+    for target, operand in zip((aten.add.Tensor, aten.mul.Tensor, aten.add.Tensor), operands):
+        y = b.call(target, (y, Value.constant(operand)), replace(y), CONVERTS_UNITS)
+    program, image = Program.of(b.graph([x], [y])), channels_last(randn(*x.shape)) if order else randn(*x.shape)
+    for run in runners(program):
+        torch.testing.assert_close(run([image])[0], (image + operands[0]) * operands[1] + operands[2])
+    assert needs(write_pte(program, TOSA)).planned_bytes == 2 * x.nbytes
 
 
 IMAGE, MATRIX, INDICES = randn(1, 3, 4, 6), randn(3, 4), torch.tensor([2, 0])

@@ -97,8 +97,12 @@ def test_the_parts_of_a_concatenation_are_made_in_its_scale():
     assert len(nodes(result, "rescale")) == len(nodes(result, "conv2d")) == 2
 
 
-def test_parts_of_very_different_ranges_get_a_warning():
-    (warning,) = compiled(lambda x: torch.cat([x.sigmoid() * 640, x.tanh()], 1), draws(4, 8), precision="a8w8").warnings
+def test_parts_of_very_different_ranges_get_a_warning_if_they_must_share_a_scale():
+    def joined(x):
+        return torch.cat([x.sigmoid() * 640, x.tanh()], 1)
+
+    assert not compiled(joined, draws(4, 8), precision="a8w8").warnings
+    (warning,) = compiled(joined, draws(4, 8), io="int8", precision="a8w8").warnings
     assert "share one scale" in warning and ".py:" in warning
 
 
