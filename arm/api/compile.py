@@ -25,7 +25,7 @@ from arm.frontend.files import ImageFormat
 from arm.frontend.model import Model
 from arm.frontend.models import as_methods, as_model, by_method, load_model
 from arm.frontend.samples import Samples, load_samples
-from arm.frontend.signature import check_finite
+from arm.frontend.signature import check_input
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
 from arm.ir.loops import LOOP_ENDS
@@ -122,7 +122,7 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
         source.check_weights()
         for method, signature in signatures.items():
             for name, tensor in () if method in given else zip(signature.names, signature.examples):
-                check_finite(tensor, f"{source.name}: the example input {name}")
+                check_input(tensor, f"{source.name}: the example input {name}")
             notes += concerns.about_calibration(samples[method], signature)
     for name, data in (*given.items(), *test.items()):
         notes += data.notes

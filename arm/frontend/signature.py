@@ -125,6 +125,14 @@ def check_finite(tensor: torch.Tensor, what: str) -> None:
         raise InputError(f"{what} holds {fault}. Remove or replace those values.")
 
 
+def check_input(tensor: torch.Tensor, what: str) -> None:
+    """An additive mask, which has only 0 and -inf, is the one input that need not be finite."""
+    if not (
+        tensor.is_floating_point() and tensor.numel() and tensor.max() <= 0 and tensor[tensor != 0].isneginf().all()
+    ):
+        check_finite(tensor, what)
+
+
 def arrays_in(data: Any) -> list[Array]:
     """The arrays in nested tuples, lists and dicts, in order. Other values are constants of the model."""
     if isinstance(data, Array):
@@ -146,7 +154,7 @@ def _fit(tensor: torch.Tensor, example: torch.Tensor, what: str) -> torch.Tensor
         raise InputError(f"{what} is {given}, but the model takes {wanted}. Convert and scale it as for training.")
     if not example.is_floating_point() and not torch.equal(fitted.long(), tensor.reshape(example.shape).long()):
         raise InputError(f"{what} has {given} values that do not fit the model's {wanted}. Check it.")
-    check_finite(fitted, what)
+    check_input(fitted, what)
     return fitted
 
 

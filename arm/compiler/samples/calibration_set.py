@@ -8,7 +8,7 @@ from functools import partial
 from torch import Tensor
 
 from arm.base.spool import Spool
-from arm.compiler.samples import trials
+from arm.compiler.samples import masks, trials
 from arm.compiler.samples.long_run import FAILURES, long_run
 from arm.compiler.samples.markers import markers
 from arm.compiler.samples.selection import LONG_RUN, Inputs, Made, chosen, evenly, nbytes, outline
@@ -70,7 +70,7 @@ def _marked(
     for at, value in enumerate(called.inputs):
         is_tested = any(not y.dtype.is_floating_point for node in trials.readers(called, value) for y in node.outputs)
         is_plain = value.dtype.is_floating_point and value.numel and not is_tested
-        for marker, holders in markers(samples, at) if is_plain and not trials.reaches_softmax(called, value) else ():
+        for marker, holders in markers(samples, at) if is_plain and not masks.reaches_softmax(called, value) else ():
             marked |= holders
             found.notes.append(
                 f"{marker:g} in {names[at]} lies far from all other values, and is taken for a marker of missing data."
@@ -84,16 +84,15 @@ def _trials(
 ) -> Iterator[Made]:
     called, call = traced.methods[method], partial(_outputs, traced, method)
     seen = [trials.Seen.of(samples, at) for at in range(len(called.inputs))]
-    picked = set(evenly(range(len(samples))[::-1], min(-(-len(samples) // 4), _MAX_TRIALS)))
-    few = [sample for at, sample in enumerate(samples) if at in picked]
+    few = _some(samples, min(-(-len(samples) // 4), _MAX_TRIALS))
     read = {*called.graph.users(), *called.graph.outputs}
     constant = [at for at, x in enumerate(called.inputs) if x in read and seen[at].constant is not None]
     made = list(trials.quieter(heapq.nlargest(len(few), samples, key=outline), seen))
     if any(each.constant is None for each in seen):  # A mask or a state comes with data.
-        for at in list(constant):
-            if (hiding := trials.hiding_value(called, called.inputs[at], seen[at])) is not None:
-                made += trials.masked(few, at, hiding)
-                constant.remove(at)
+        for at, value in enumerate(called.inputs):
+            if ways := masks.hidings(called, value, seen[at]):
+                made += masks.masked(_some(samples, min(len(few) * len(ways), 2 * _MAX_TRIALS)), at, ways)
+                constant = [each for each in constant if each != at]
         sources = trials.feedback(called, [at for at in constant if not seen[at].low and _is_float(traced, method, at)])
         made += trials.fed_back(few, sources, call)
         for at, output in sorted(sources.items()):
@@ -106,6 +105,11 @@ def _trials(
         if _is_float(traced, method, at) and not is_one_number:
             found.constant.append(names[at])
     return (each for each in made if call(each) is not None)
+
+
+def _some(samples: Rereadable[Inputs], count: int) -> list[Inputs]:
+    picked = set(evenly(range(len(samples))[::-1], count))
+    return [sample for at, sample in enumerate(samples) if at in picked]
 
 
 def _is_float(traced: Program, method: str, position: int) -> bool:

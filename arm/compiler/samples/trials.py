@@ -1,4 +1,4 @@
-"""Makes the samples that calibration data often lacks: quieter signals, masks that hide, and state that is fed back."""
+"""Makes the samples that calibration data often lacks: quieter signals, and state that is fed back."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +14,10 @@ from arm.ir.program import Method
 from arm.ir.strict_sqnr import Trial
 
 QUIETER = Trial("inputs that are 20 dB quieter", allowance_db=6.0)
-MASKED = Trial("a mask that hides something")
 FED_BACK = Trial("its own outputs, fed back as state")
 _QUIETER_GAIN = 0.1
 _MIN_SIGNAL_VALUES = 32
 _FED_BACK_CALLS = 32
-_MASK_CARRIERS = frozenset({"add", "mul", "sub", "_to_copy", "clone", "cat", "where", "baddbmm", "repeat", "clamp"})
 Call = Callable[[Inputs], Sequence[Tensor] | None]  # None if the model fails on them, or gives NaN.
 
 
@@ -30,19 +28,22 @@ class Seen:
     low: float
     high: float
     is_signal: bool  # It swings about zero, as sound and vibration do.
+    is_binary: bool = False  # It has only zeros and ones.
 
     @classmethod
     def of(cls, samples: Rereadable[Inputs], position: int) -> "Seen":
         low, high, signs, power, total = math.inf, -math.inf, 0.0, 0.0, torch.zeros((), dtype=torch.float64)
+        is_binary = True
         for sample in samples:
             if not (x := sample[position]).numel() or x.is_complex():
                 return cls(-math.inf, math.inf, False)
             low, high = min(low, (x := x.double()).min().item()), max(high, x.max().item())
+            is_binary = is_binary and bool(((x == 0) | (x == 1)).all())
             signs, power, total = signs + x.sign().mean().item(), power + x.square().mean().item(), total + x
         # The sum of values with no offset has the sum of their powers.
         is_centred = abs(signs) < len(samples) / 3 and total.square().mean().item() < 2 * power
         is_signal = sample[position].is_floating_point() and total.numel() >= _MIN_SIGNAL_VALUES and is_centred
-        return cls(low, high, is_signal and high - low < math.inf)
+        return cls(low, high, is_signal and high - low < math.inf, is_binary)
 
     @property
     def constant(self) -> float | None:
@@ -57,32 +58,6 @@ def readers(method: Method, value: Value, is_carrier: Callable[[Node], bool] = l
             yield node
             if node.op == "call" and (node.attrs.target.is_view or is_carrier(node)):
                 reached.update(node.outputs)
-
-
-def _name(node: Node) -> str:
-    return str(node.attrs.target.overloadpacket.__name__) if node.op == "call" else node.op
-
-
-def reaches_softmax(method: Method, value: Value) -> bool:
-    after = map(_name, readers(method, value, lambda node: _name(node) in _MASK_CARRIERS))
-    return any("softmax" in name or "attention" in name for name in after)
-
-
-def hiding_value(method: Method, value: Value, seen: Seen) -> float | None:
-    """If an input looks like a mask that hides nothing in any sample, what would hide."""
-    if not value.rank or value.shape[-1] == 1 or seen.constant not in (0, 1):
-        return None
-    if not value.dtype.is_floating_point or seen.constant == 1:
-        return 1 - seen.low
-    return -1e4 if reaches_softmax(method, value) else None
-
-
-def masked(samples: Sequence[Inputs], position: int, hiding: float) -> Iterator[Made]:
-    """As padding does, each hides the end of the last axis: a half, three quarters or a quarter of it."""
-    for at, sample in enumerate(samples):
-        mask = sample[position].clone()
-        mask[..., max(1, mask.shape[-1] * (2, 1, 3)[at % 3] // 4) :] = hiding
-        yield Made.of([mask if each == position else x for each, x in enumerate(sample)], MASKED)
 
 
 def quieter(samples: Sequence[Inputs], seen: Sequence[Seen]) -> Iterator[Made]:
