@@ -24,7 +24,8 @@ class Composition:
     def __call__(self, x: Tensor) -> Tensor:
         tensors = {self.root: x}
         for node in self.nodes:
-            operands = [tensors[v] if v.data is None else v.data.reshape(-1)[0] for v in node.inputs]
+            # Copies, since autograd refuses to keep the constants that tracing made in inference mode.
+            operands = [tensors[v] if v.data is None else v.data.reshape(-1)[0].clone() for v in node.inputs]
             (tensors[node.output],) = evaluate(node, operands)
         return tensors[self.nodes[-1].output]
 
