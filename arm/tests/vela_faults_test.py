@@ -185,6 +185,21 @@ def reversed_convolution(height, width):
     return lambda s: s.op("reverse", clamped(s, s.conv(s.input((1, height, width, 4)), 64)), axis=3)
 
 
+def reversed_batch(s):
+    x = s.op("reshape", s.conv(s.input((4, 1, 1, 4)), 64, kernel=1), shape=(2, 2, 64))
+    s.op("reverse", x, axis=2)
+
+
+def tables_around_a_whole_slice(s):
+    x = s.op("slice", looked_up(s, s.input(IMAGE, int16)), start=(0,) * 4, shape=IMAGE)
+    looked_up(s, s.rescale(s.op("mul", x, s.constant((1,) * 4, int16, 50, 100), dtype=int32), int16, 7))
+
+
+def reversed_sum(s):
+    total = s.op("reduce_sum", scaled(s, s.input((3, 4, 1, 3)), int32, 1, input_zp=-100), axis=1)
+    clamped(s, s.op("reverse", s.rescale(total, int8, 2), axis=3))
+
+
 # Each name starts with that of its fault.
 CASES = {
     "reshaped_rescale_with_several_readers of_an_input": rescale_for_two_readers((2, 9, 8)),
@@ -200,6 +215,8 @@ CASES = {
     "reversed_channels_of_a_product square": reversed_convolution(2, 2),
     "reversed_channels_of_a_product row": reversed_convolution(1, 4),
     "reversed_channels_of_a_product pixel": reversed_convolution(1, 1),
+    "reverse_after_a_reshape": reversed_sum,
+    "reversed_channels_of_a_product batch": reversed_batch,
     "reversed_channels_of_a_product matmul": lambda s: s.op(
         "reverse", s.rescale(s.op("matmul", s.input((1, 4, 5)), s.input((1, 5, 64)), dtype=int32), int8, 8), axis=2
     ),
@@ -212,6 +229,7 @@ CASES = {
     "tables_that_overfill_a_chain 16_8": tables_with_products_between(int16, int8),
     "tables_that_overfill_a_chain 8_16": tables_with_products_between(int8, int16),
     "tables_that_overfill_a_chain far_apart": tables_with_products_between(int16, int16, 3),
+    "tables_that_overfill_a_chain whole_slice": tables_around_a_whole_slice,
     "int32_slice_into_a_rescale": lambda s: s.rescale(sliced(s, (4, 7, 9), (1, 1, 1), (3, 6, 8), int32), int8, 13),
     "int16_table_into_32_bits": widened_table,
     "reduce_min_beside_a_reshape": reshaped_minimum,

@@ -24,7 +24,7 @@ _INT16_HEADROOM = 1 << 14  # The fixed scale of one operand when a U55 adds int1
 _ALWAYS_SPLIT = ("argmax", "matmul", "resize", "transpose_conv2d", "reduce_")
 _BROADCASTING = ("add", "sub", "mul", "maximum", "minimum", "arithmetic_right_shift", "logical_left_shift")
 _VIEWS = (*RESHAPES, "transpose")
-_FUSED = (*RESHAPES, "rescale", "clamp")  # These may take no place in a chain.
+_FUSED = (*RESHAPES, "rescale", "clamp", "slice")  # These may take no place in a chain, a slice if it is whole.
 _CASTING = frozenset({"add", "sub", "mul", "reduce_sum"})  # These take in the casts of their operands.
 _BECOME_ELEMENTWISE = ELEMENTWISE - {"clamp", "table"} | {"rescale", "slice"}  # The last two fuse into their readers.
 _PRODUCTS = CONVOLUTIONS | {"matmul"}
@@ -194,14 +194,18 @@ def _scalar_first(b: Editor, node: Node) -> Value | None:
     return b.insert(node.over(*operands, shape=rows))
 
 
-def _reshaped_extreme(b: Editor, node: Node) -> Value | None:
+def _in_three_axes(b: Editor, node: Node) -> Value | None:
     """Vela gives the operand three axes itself, but then sizes its buffer by the shape that it came in."""
     (x,), axis = node.inputs, node.attrs.axis
     if source(x) is x.node and not _is_split(source(x, "rescale")):
         return None
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     rows = b.emit("reshape", x, shape=(before, x.shape[axis], after))
-    return b.insert(node.over(rows, shape=(before, 1, after), axis=1))
+    return b.insert(node.over(rows, shape=(before, node.output.shape[axis], after), axis=1))
+
+
+def _reshaped_reverse(b: Editor, node: Node) -> Value | None:
+    return _in_three_axes(b, node) if _is_given_three_axes(node) else None
 
 
 def _reshaped_choice(b: Editor, node: Node) -> Node:
@@ -296,17 +300,26 @@ def _dilated_over_padding(b: Editor, node: Node) -> Node | None:
     return node.over(_barrier(b, padded), *node.inputs[1:], pad=(0, 0, 0, 0))
 
 
+def _is_given_three_axes(reverse: Node) -> bool:
+    """By Vela, around the axis that is reversed."""
+    y = reverse.output
+    return y.rank > 4 or (y.rank == 4 and y.shape[0] > 1)
+
+
 def _reversed_channels(b: Editor, node: Node) -> Value | None:
     """Fused, it allows blocks of 16 channels, but Vela may have chosen deeper ones. No reverse fuses over a reshape."""
     (x,), first = node.inputs, source(node.inputs[0], "rescale", "cast", "clamp", "table")
     if b.target.family != "u85" or b.target.macs < _DEEP_BLOCKS_FROM or node.attrs.axis != x.rank - 1:
         return None
+    if first is None or first.op not in _PRODUCTS or _is_given_three_axes(node):
+        return None
     _, width, depth = plane = (1, 1, *x.shape)[-3:]
-    if first is None or first.op not in _PRODUCTS or first.output.shape[-3:] != plane:
+    is_folded = first.op == "conv2d" and first.output.shape[0] > 1  # Into a plane that is wider than one pixel.
+    if not (width > 1 if is_folded else first.output.shape[-3:] == plane):
         return None
     if (rows := x.numel // depth) == 1:
         return b.emit("reverse", b.emit("reshape", x, shape=(1, depth, 1)), axis=1)
-    shape = (rows, 1, depth) if width == rows else (1, rows, depth)
+    shape = (rows, 1, depth) if is_folded or width == rows else (1, rows, depth)
     return b.emit("reverse", b.emit("reshape", x, shape=shape), axis=2)
 
 
@@ -334,7 +347,8 @@ FAULTS = (
         Fault("split_operator_into_a_concat", "5.2.0", ["concat", "pad"], _split_into_concat),
         Fault("rescale_after_a_nearest_resize", "5.2.0", ["rescale"], _rescaled_resize),
         Fault("scalar_first_in_five_axes", "5.2.0", _BROADCASTING, _scalar_first),
-        Fault("extreme_after_a_reshape", "5.2.0", ["reduce_max", "reduce_min"], _reshaped_extreme),
+        Fault("extreme_after_a_reshape", "5.2.0", ["reduce_max", "reduce_min"], _in_three_axes),
+        Fault("reverse_after_a_reshape", "5.2.0", ["reverse"], _reshaped_reverse),
         Fault("select_of_a_value_in_two_shapes", "5.2.0", ["select"], _reshaped_choice),
         Fault("tables_that_overfill_a_chain", "5.2.0", ["table"], _tables_of_a_chain),
     ),
