@@ -270,11 +270,16 @@ def _sliced_rescale(b: Editor, node: Node) -> Node | None:
     if rescale is None or (len(b.next_readers) < 2 and x not in b.shared):
         return None
     (total,), first = rescale.inputs, source(rescale.inputs[0])
-    is_fused = (
-        first and first.op in (*_CASTING, "table") and total not in b.shared and all(map(_was_narrow, first.inputs))
-    )
+    is_fused = first and total not in b.shared and all(map(_was_narrow, first.inputs)) and _fuses(first, rescale)
     loses_slice = b.target.family != "u85" and total.dtype == torch.int32 and not is_fused
     return node.over(_barrier(b, x)) if loses_slice or len(rescale.attrs.shift) > 1 else None
+
+
+def _fuses(first: Node, rescale: Node) -> bool:
+    """A maximum takes in only plain casts, as in a softmax."""
+    if first.op in ("maximum", "minimum"):
+        return all(_scale(each) == 1 for each in (rescale, *map(source, first.inputs)))
+    return first.op in (*_CASTING, "table")
 
 
 def _was_narrow(x: Value) -> bool:
