@@ -15,7 +15,7 @@ from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 import arm
-from arm.base.errors import InputError
+from arm.base.errors import CheckError, InputError
 from arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from arm.formats.pte_reader import read_pte
 from arm.formats.tosa_file import deserialize
@@ -207,12 +207,13 @@ def test_an_example_of_zeros_does_not_set_the_ranges_inside_a_norm(tmp_path):
     assert sqnr(model(x), executor(data, tmp_path).run([x])) > 25
 
 
-def test_a_program_that_differs_from_its_model_gives_a_warning():
+def test_a_program_that_differs_from_its_model_is_refused():
     exported = torch.export.export(
         type("Noise", (Add,), {"forward": lambda _, x: torch.randn(8) + x})(), (torch.ones(8),)
     )
-    with pytest.warns(UserWarning, match="far from the model"):
+    with pytest.raises(CheckError, match="far from the model"):
         TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP")).transform_for_pre_decomposition(exported)
+    assert TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP"), min_sqnr=-20).transform_for_pre_decomposition(exported)
 
 
 def test_the_lowered_program_runs_in_python():
