@@ -250,3 +250,13 @@ def test_a_vela_that_is_ended_from_outside_is_no_fallback(monkeypatch):
     monkeypatch.setattr(vela, "_result", lambda _: os.kill(os.getpid(), signal.SIGKILL))
     with pytest.raises(arm.CheckError, match="ended from outside"):
         compiled(mlp(), torch.randn(8, 1, 8))
+
+
+def test_the_masks_are_tried_beside_state_without_a_bound():
+    def step(m, x, mask):
+        mean = (m.net(x) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return mean + m.total.add_(mean) / m.steps.add_(1)
+
+    model, steps = Formula(step, net=mlp(), total=torch.zeros(1, 4), steps=torch.zeros(1)), torch.arange(12)[None]
+    result = compiled(model, [(torch.randn(1, 12, 8), torch.ones(1, 12)) for _ in range(32)])
+    assert fresh_db(result, model, [(torch.randn(1, 12, 8), (steps < 3 + at % 8).float()) for at in range(32)]) > 15

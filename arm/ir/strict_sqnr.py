@@ -10,7 +10,8 @@ from torch import Tensor
 from arm.ir.sqnr import EXACT_DB, Sqnr
 
 _MIN_VALUES = 8  # With fewer, a variance is a guess.
-_CONSTANT = 1e-5  # A spread under this share of the values' size is float32's own rounding.
+_CONSTANT = 1e-5  # A channel whose spread is under this share of its size is idle.
+_ROUNDING = 2.5e-7  # Float32's own error after a few operations, as a share of the values' size.
 _FEW_CHANNELS = 32  # Up to this many may each be a quantity. More are features or classes, of which some are idle.
 _SPREAD_GAP = 4.0
 _MEAN_GAP = 32.0  # In standard deviations. Classes that hardly depend on the input lie about ten apart.
@@ -73,7 +74,8 @@ class StrictSqnr:
             return
         parts = [(0, [0])]
         if not self._is_probability:  # Probabilities have one range, and a rare class may well round to zero.
-            parts += [(axis, group) for axis in range(1, len(given)) for group in _own_ranges(given[axis])]
+            for axis in range(1, len(given)):
+                parts += [(axis, group) for group in _own_ranges(given[axis], len(self._calls))]
             calls = torch.cat(self._calls, 1)
             usual = calls[:, calls[_SQUARES] <= _FAR_LOUDER * calls[_SQUARES].median()]
             if usual.shape != calls.shape and usual[_SQUARES].any():
@@ -103,18 +105,19 @@ def _is_fill(lowest: float, values: Tensor) -> bool:
 
 def _decibels(sums: Tensor, given: Tensor) -> float:
     """A trial's noise is set against the signal of the given samples, unless its own is larger."""
-    noise = (sums[_NOISE].sum() / sums[_COUNT].sum()).item()
-    return Sqnr(max(_power(sums), _power(given)), noise).decibels
+    _, squares, noise, _, count = sums.sum(1).tolist()
+    return Sqnr(max(_power(sums), _power(given)), max(noise - _ROUNDING**2 * squares, 0) / count).decibels
 
 
 def _power(sums: Tensor) -> float:
     """About the mean. What is constant has no other signal than its size."""
     total, squares, _, _, count = sums.sum(1).tolist()
     variance = squares / count - (total / count) ** 2
-    return float(variance if count >= _MIN_VALUES and variance > _CONSTANT**2 * squares / count else squares / count)
+    varies = count >= _MIN_VALUES and variance > (4 * _ROUNDING) ** 2 * squares / count
+    return float(variance if varies else squares / count)
 
 
-def _own_ranges(sums: Tensor) -> list[list[int]]:
+def _own_ranges(sums: Tensor, calls: int) -> list[list[int]]:
     """Groups of one axis's indices whose spread or mean sets them apart from the others."""
     size, count = sums.shape[1], sums[_COUNT, 0].item()
     if size == 1 or count < _MIN_VALUES:
@@ -142,7 +145,9 @@ def _own_ranges(sums: Tensor) -> list[list[int]]:
                 groups.append([])
             groups[-1].append(at)
             before = means[at]
-    return [sorted(group) for group in groups if size / _FEW_CHANNELS <= len(group) < size]
+    # Among many short rows of one sample, one is small by chance.
+    least = 2 if size > _QUANTITIES and count < _FEW_CHANNELS and calls == 1 else 1
+    return [sorted(group) for group in groups if max(least, size / _FEW_CHANNELS) <= len(group) < size]
 
 
 def _indices(group: list[int]) -> str:

@@ -84,3 +84,13 @@ def test_a_trial_is_judged_apart_and_cannot_flatter():
 def test_nan_is_noise_unless_the_model_has_it_too():
     x = with_column(torch.randn(4, 8), 0, torch.nan)
     assert strict(x, x).decibels == 99 and strict(x.nan_to_num(), x).decibels == -99
+
+
+def test_a_faint_signal_on_a_large_offset_counts_but_the_rounding_of_floats_does_not():
+    x = 300 + 0.002 * torch.randn(32, 1)
+    assert strict(x, torch.full_like(x, 300)).decibels < 1 and strict(x, x.nextafter(2 * x)).decibels == 99
+
+
+def test_a_few_quantities_are_judged_apart_if_their_means_are():
+    x = torch.tensor([0.2, -0.3]) + 0.03 * torch.randn(32, 2)
+    assert strict(x, x + 0.015 * torch.randn(32, 2)).decibels < 8

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.samples.selection import LONG_RUN, trial_of
+from arm.compiler.samples.trials import QUIETER
 from arm.ir.graph import Value
 from arm.ir.interpreter import Calls, Executor, interleaved
 from arm.ir.masks import before_softmax
@@ -22,6 +23,7 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
             maskable = before_softmax(graph, or_maximum=True, known=maskable | state)
     convolved = {node.inputs[0] for node in graph.nodes if node.op in CONVOLUTIONS}
     cast = {node.inputs[0] for node in graph.nodes if node.op == "cast"}
+    before_functions = {node.inputs[0] for node in graph.nodes if node.op == "function"}
     observers = {
         value: Observer(value in maskable, value in convolved)
         for value in (*graph.inputs, *(value for node in graph.nodes for value in node.outputs))
@@ -29,8 +31,10 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
     }
 
     def visit(value: Value, tensor: Tensor) -> Tensor:
-        if value in observers:
-            observers[value].add(tensor.float(), is_typical=trial_of(sample) in (None, LONG_RUN))
+        if observer := observers.get(value):
+            observer.add(tensor.float(), is_typical=trial_of(sample) in (None, LONG_RUN))
+            if tensor.numel() and value in before_functions and trial_of(sample) != QUIETER:
+                observer.loud_low = min(observer.loud_low, tensor.min().item())
         return tensor
 
     for done, (method, sample) in enumerate(interleaved(samples, program), 1):

@@ -35,6 +35,7 @@ class Observer:
         self.may_be_masked, self.by_channel = may_be_masked, by_channel
         self.is_masked = False
         self.low, self.high = math.inf, -math.inf
+        self.loud_low = math.inf  # Without the samples that were made quieter.
         self._limit, self._histogram = 0.0, np.zeros(_BINS)
         self._channel_sums: Tensor | float = 0.0
         self._rows = 0

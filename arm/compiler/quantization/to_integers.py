@@ -290,9 +290,12 @@ class _Quantizer:
 
     def function(self, node: Node) -> Fixed:
         (source,), to, fn = node.inputs, self.formats[node.output], node.attrs.fn
-        seen, total = self.formats.observers[source].seen, summed_squares(source)
+        observer, total = self.formats.observers[source], summed_squares(source)
+        seen = observer.seen
         if source in self.powers:
             return self.in_int32.function(self.powers[source], fn, to, seen.low)
+        if not self.choices.precise and seen.low < observer.loud_low <= seen.high:
+            seen = seen._replace(low=observer.loud_low)  # More tables for quieter inputs come with a repair.
         if total and (seen.high > _MAX_SPREAD * seen.low or source not in self.formats.wide):
             roots = total.inputs[0].node.inputs[0]  # type: ignore[union-attr]
             x = self.b.sum_of_squares(self.integers(roots), total.attrs.axis, total.attrs.factor)

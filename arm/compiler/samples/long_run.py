@@ -58,6 +58,6 @@ def long_run(program: Program, samples: Calls) -> LongRun:
             if 2 * done > most:
                 grown = {key for key, factor in growth.items() if factor > _UNBOUNDED}
                 nodes = (node for node in program.union().nodes if not grown.isdisjoint((*node.inputs, *node.outputs)))
-                needed = max((until for key, until in grew_until.items() if key not in grown), default=0)
+                needed = max((until for key, until in grew_until.items() if key not in grown), default=length)
                 return LongRun(needed / length, [node.origin for node in nodes])
         before, count = dict(peaks), 2 * done
