@@ -260,3 +260,46 @@ def test_the_masks_are_tried_beside_state_without_a_bound():
     model, steps = Formula(step, net=mlp(), total=torch.zeros(1, 4), steps=torch.zeros(1)), torch.arange(12)[None]
     result = compiled(model, [(torch.randn(1, 12, 8), torch.ones(1, 12)) for _ in range(32)])
     assert fresh_db(result, model, [(torch.randn(1, 12, 8), (steps < 3 + at % 8).float()) for at in range(32)]) > 15
+
+
+@pytest.mark.parametrize(("size", "outputs", "offset"), [(1, 1, 0), (1, 2, 0), (2, 1, 0), (6, 1, 1013)])
+def test_few_samples_still_give_a_small_output_its_range(size, outputs, offset):
+    model = Formula(lambda m, x: m.net(x)[:, :outputs] + offset, net=mlp(16))
+    assert fresh_db(compiled(model, torch.randn(size, 1, 16)), model, torch.randn(64, 1, 16)) > 15
+
+
+def test_one_score_beside_many_coordinates():
+    def hand(m, x):
+        return torch.cat([m.points(x).sigmoid() * 224, m.score(x).sigmoid()], 1)
+
+    model, fresh = Formula(hand, points=nn.Linear(8, 42), score=nn.Linear(8, 1)), torch.randn(32, 1, 8)
+    session = arm.Session(compiled(model, torch.randn(32, 1, 8)))
+    assert max((session.run(x)[0] - model(x))[0, -1].abs() for x in fresh) < 0.05
+
+
+def test_constant_integers_are_refused_unless_they_are_indices():
+    with pytest.raises(arm.CheckError, match="is constant"):
+        compiled(Formula(lambda m, x: m.net(x / 255), net=mlp()), [torch.zeros(1, 8, dtype=torch.uint8)])
+    model = Formula(lambda m, x, kind: m.net(x + m.kinds(kind)), net=mlp(), kinds=nn.Embedding(4, 8))
+    assert compiled(model, [(x, torch.tensor([2])) for x in torch.randn(16, 1, 8)]).report["strict_sqnr_db"] > 15
+
+
+def test_a_switch_that_was_always_off():
+    model = Formula(lambda m, x, on: m.net(torch.where(on, 8 * x, x)), net=mlp())
+    off, on = ([(x, torch.tensor([[state]])) for x in torch.randn(32, 1, 8)] for state in (False, True))
+    assert fresh_db(compiled(model, off), model, on) > 15
+
+
+def test_padding_flags_that_were_all_zero():
+    model = Formula(lambda m, x, padding: (m.net(x) * (1 - padding[..., None])).sum(1), net=mlp())
+    result = compiled(model, [(torch.randn(1, 12, 8), torch.zeros(1, 12)) for _ in range(16)])
+    padded = [(torch.randn(1, 12, 8), (torch.arange(12)[None] > 3 + at % 8).float()) for at in range(16)]
+    assert fresh_db(result, model, padded) > 15
+
+
+def test_quiet_inputs_to_an_automatic_gain_control():
+    def levelled(m, x):
+        return m.net(x / m.level.mul_(0.9).add_(0.1 * x.abs().mean()))
+
+    model = Formula(levelled, net=mlp(64), level=torch.zeros(1))
+    assert fresh_db(compiled(model, torch.randn(32, 1, 64)), model, torch.randn(200, 1, 64) / 10) > 15

@@ -192,7 +192,7 @@ def _never_delegated(traced: Graph, options: Options) -> dict[int, str]:
     if options.quantize:
         return {node.origin.index: "its quantization config is None" for node in traced.nodes if node.origin.in_float}
     return {
-        node.origin.index: f"{options.target.name} has no floating point: add --quantize"
+        node.origin.index: f"the delegate for {options.target.name} takes only integers: add --quantize"
         for node in traced.nodes
         if not options.target.floats and any(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs))
     }

@@ -16,6 +16,7 @@ _FEW_CHANNELS = 32  # Up to this many may each be a quantity. More are features 
 _SPREAD_GAP = 4.0
 _MEAN_GAP = 32.0  # In standard deviations. Classes that hardly depend on the input lie about ten apart.
 _QUANTITIES, _MEAN_WIDTH = 8, 4.0  # So few channels are judged together only within 4 standard deviations.
+_LONE_GAP, _LONE_AMONG = 32.0, 128  # A score beside coordinates lies this far below, and among so few or at an end.
 _FAR_LOUDER = 100.0  # In power.
 _FILL_GAP = 1000.0
 _SUM, _SQUARES, _NOISE, _ZEROS, _COUNT = range(5)
@@ -31,6 +32,7 @@ class Trial(NamedTuple):
 
     name: str
     allowance_db: float = 0.0
+    counts_as_given: bool = False
 
 
 class StrictSqnr:
@@ -46,6 +48,7 @@ class StrictSqnr:
     def add(self, expected: Tensor, actual: Tensor, trial: Trial | None = None) -> None:
         if not expected.numel():
             return
+        trial = None if trial and trial.counts_as_given else trial
         self._is_coarse = expected.dtype in (torch.float16, torch.bfloat16)
         wanted, got = ((torch.view_as_real(x) if x.is_complex() else x).double()[None] for x in (expected, actual))
         is_same = (wanted == got) | (wanted.isnan() & got.isnan())
@@ -147,7 +150,13 @@ def _own_ranges(sums: Tensor, calls: int) -> list[list[int]]:
             before = means[at]
     # Among many short rows of one sample, one is small by chance.
     least = 2 if size > _QUANTITIES and count < _FEW_CHANNELS and calls == 1 else 1
-    return [sorted(group) for group in groups if max(least, size / _FEW_CHANNELS) <= len(group) < size]
+    faint = spread.median().item() / _LONE_GAP
+
+    def counts(group: list[int]) -> bool:
+        is_lone = max(spreads[at] for at in group) < faint and (size <= _LONE_AMONG or 0 in group or size - 1 in group)
+        return len(group) >= least and (is_lone or len(group) >= size / _FEW_CHANNELS)
+
+    return [sorted(group) for group in groups if len(group) < size and counts(group)]
 
 
 def _indices(group: list[int]) -> str:

@@ -54,6 +54,6 @@ def legalize(graph: Graph, target: Target, own: Mapping[str, Rewrite]) -> Graph:
     result = b.graph(inputs, [new.get(value) or _stored(value, target) for value in graph.outputs])
     for node in result.nodes:
         if not target.floats and any(value.dtype.is_floating_point for value in (*node.inputs, *node.outputs)):
-            raise Unsupported(f"{target.name} has no floating point")
+            raise Unsupported(f"the delegate for {target.name} takes only integers")
         check_tosa(node)
     return result

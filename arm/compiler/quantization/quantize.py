@@ -148,7 +148,8 @@ def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
 def _moved_to_int16(values: Sequence[Value], before: float, after: float) -> str:
     origins = dict.fromkeys(value.node.origin if value.node else Origin("an input") for value in values)
     names = [
-        " ".join(filter(None, (o.module or o.op, o.source and f"({os.path.basename(o.source)})"))) for o in origins
+        "layer " * o.module[:1].isdecimal() + (o.module or o.op) + f" ({os.path.basename(o.source)})" * bool(o.source)
+        for o in origins
     ]
     listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
     return f"Moved to int16, which takes the result from {before:.1f} to {after:.1f} dB: {listed}."

@@ -51,11 +51,12 @@ class Quantized:
                 outputs[method, at].add(*pair, trial_of(sample))
         return worst_output({key: each.worst for key, each in outputs.items()})
 
+    def explains(self, samples: Calls, figure: Figure) -> bool:
+        """Whether a figure against the model itself is what quantization has lost, and not a wrong lowering."""
+        return self.judged(samples).decibels <= figure.decibels + _SAME_LOSS_DB
+
     def excused_for_ties(self, samples: Calls, figure: Figure) -> Figure:
-        """For a figure against the model itself. Ties excuse what quantization has lost, and never a wrong lowering."""
-        if not self._choices or self.judged(samples).decibels > figure.decibels + _SAME_LOSS_DB:
-            return figure
-        return max(figure, self._but_for_ties(samples))
+        return max(figure, self._but_for_ties(samples)) if self._choices and self.explains(samples, figure) else figure
 
     def _but_for_ties(self, samples: Calls) -> Figure:
         """Where scores nearly tie, any rounding may change an argmax, a top-k or a comparison.

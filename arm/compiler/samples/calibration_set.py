@@ -4,19 +4,24 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle, islice
 
+import torch
 from torch import Tensor
 
 from arm.base.spool import Spool
 from arm.compiler.samples import masks, trials
 from arm.compiler.samples.long_run import FAILURES, long_run
 from arm.compiler.samples.markers import markers
-from arm.compiler.samples.selection import LONG_RUN, Inputs, Made, chosen, evenly, nbytes, outline
-from arm.ir.graph import Origin
+from arm.compiler.samples.selection import LONG_RUN, Inputs, Made, chosen, evenly, nbytes, outline, trial_of
+from arm.compiler.samples.variants import variants
+from arm.ir.graph import Origin, Value
 from arm.ir.interpreter import Calls, Executor, Rereadable
-from arm.ir.program import Program
+from arm.ir.program import Method, Program
 
 _MAX_TRIALS = 16  # Of each kind.
+_QUIET_START = 64
+_ARITHMETIC = frozenset({"_to_copy", "add", "sub", "mul", "div"})
 
 
 @dataclass
@@ -26,6 +31,7 @@ class CalibrationSet:
     notes: list[str] = field(default_factory=list)
     constant: list[str] = field(default_factory=list)  # The inputs of whose range the samples say nothing.
     growing: list[Origin] = field(default_factory=list)  # The operators whose floats have no range at all.
+    has_variants: bool = False
 
 
 def calibration_set(
@@ -40,11 +46,14 @@ def calibration_set(
         found.given[method] = len(spool)
         for made in () if has_scales else list(_trials(traced, method, spool, names[method], found)):
             spool.append(made, nbytes(made))
+            found.has_variants |= made.trial.counts_as_given
     if traced.states and not has_scales:
         run = long_run(traced, found.samples)
         found.growing = run.growing
         for method, each in found.samples.items():
-            found.samples[method] = _Repeated(each, max(found.given[method], int(run.rounds * len(each))))
+            count = max(found.given[method], int(run.rounds * len(each)))
+            quiet = [x for x in each if trial_of(x) == trials.QUIETER and not run.has_failed and len(given) == 1]
+            found.samples[method] = _Repeated(each, count, list(islice(cycle(quiet), min(count, _QUIET_START))))
     return found
 
 
@@ -52,11 +61,13 @@ def calibration_set(
 class _Repeated:
     samples: Rereadable[Inputs]
     count: int
+    quiet_start: list[Inputs]  # After loud calls, state that follows the level would hide what quiet ones do.
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.quiet_start) + self.count
 
     def __iter__(self) -> Iterator[Inputs]:
+        yield from self.quiet_start
         for start in range(0, self.count, len(self.samples)):
             for _, sample in zip(range(start, self.count), self.samples):
                 yield Made.of(sample, LONG_RUN) if start and not isinstance(sample, Made) else sample
@@ -87,7 +98,8 @@ def _trials(
     few = _some(samples, min(-(-len(samples) // 4), _MAX_TRIALS))
     read = {*called.graph.users(), *called.graph.outputs}
     constant = [at for at, x in enumerate(called.inputs) if x in read and seen[at].constant is not None]
-    made = list(trials.quieter(heapq.nlargest(len(few), samples, key=outline), seen))
+    made = [*trials.quieter(heapq.nlargest(len(few), samples, key=outline), seen)]
+    made += variants(traced, method, samples, seen)
     if any(each.constant is None for each in seen):  # A mask or a state comes with data.
         for at, value in enumerate(called.inputs):
             if ways := masks.hidings(called, value, seen[at]):
@@ -101,8 +113,9 @@ def _trials(
                 f"{names[at]} is zero in every sample, so it is calibrated as state, fed from output {output}."
             )
     for at in constant:
-        is_one_number = len(samples) == called.inputs[at].numel == 1 and seen[at].low  # As varied as it can be.
-        if _is_float(traced, method, at) and not is_one_number:
+        is_float = _is_float(traced, method, at)
+        is_one_number = len(samples) == called.inputs[at].numel == 1  # As varied as it can be, unless it is 0.0.
+        if _is_quantity(called, called.inputs[at]) and not (is_one_number and (seen[at].low or not is_float)):
             found.constant.append(names[at])
     return (each for each in made if call(each) is not None)
 
@@ -110,6 +123,14 @@ def _trials(
 def _some(samples: Rereadable[Inputs], count: int) -> list[Inputs]:
     picked = set(evenly(range(len(samples))[::-1], count))
     return [sample for at, sample in enumerate(samples) if at in picked]
+
+
+def _is_quantity(method: Method, value: Value) -> bool:
+    """A float, or integers that are computed with as floats are. Indices need no range."""
+    if value.dtype.is_floating_point or value.dtype == torch.bool:
+        return value.dtype.is_floating_point
+    arithmetic = (n for n in trials.readers(method, value) if n.op == "call" and n.attrs.target._opname in _ARITHMETIC)
+    return any(node.outputs[0].dtype.is_floating_point for node in arithmetic)
 
 
 def _is_float(traced: Program, method: str, position: int) -> bool:

@@ -97,9 +97,8 @@ def _of_mask(method: Method, value: Value, seen: Seen, axis: int) -> list[Hiding
             return []
     elif value.dtype.is_floating_point and not seen.high:
         is_flag = any(_name(n) in ("mul", "sub", "rsub") or n.outputs[0].dtype == torch.bool for n in derived)
-        if not (is_flag and is_counted) and not _reaches_scores(
-            method, value, _MASK_CARRIERS if is_flag else _CARRIERS
-        ):
+        is_gate = any(_name(n) == "rsub" for n in derived) or (is_flag and is_counted)
+        if not is_gate and not _reaches_scores(method, value, _MASK_CARRIERS if is_flag else _CARRIERS):
             return []
         hiding = 1.0 if is_flag else _FILL
     return [partial(_padded, axis, kept, showing, hiding) for kept in _kept(value.shape[axis])]
@@ -125,6 +124,8 @@ def _of_test(method: Method, value: Value, seen: Seen, test: Node) -> list[Hidin
 def hidings(method: Method, value: Value, seen: Seen) -> list[Hiding]:
     if seen.is_binary and (axis := _long_axis(value.shape)) is not None:
         return _of_mask(method, value, seen, axis)
+    if value.dtype == torch.bool and seen.constant is not None:  # A switch.
+        return [torch.logical_not]
     tests = (node for node in _derived(method, value) if node.outputs[0].dtype == torch.bool)
     return next(filter(None, (_of_test(method, value, seen, test) for test in tests)), [])
 
