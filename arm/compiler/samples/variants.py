@@ -53,4 +53,4 @@ def _drawn(samples: Tensor, generator: torch.Generator) -> Tensor:
         drawn = shuffled + noise * values.std() * min(1.0, 4 / len(values) ** 0.5)
     else:
         drawn = samples.mean(0) + 1.5 * noise * samples.std(0)
-    return drawn.clamp(min=0) if values.min() >= 0 else drawn
+    return drawn.clamp(min=0) if values.min() >= 0 and len(values) >= _FEW else drawn  # Fewer may be so by chance.
