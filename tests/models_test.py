@@ -58,8 +58,9 @@ def test_the_cases_are_all_here():
     assert len(CASES) == 23
 
 
-def test_boxes_and_scores_get_a_warning():
-    assert any("share one scale" in text for text in case("boxes_and_scores_concat", TARGETS[0]).report["warnings"])
+def test_boxes_and_scores_each_keep_their_precision():
+    report = case("boxes_and_scores_concat", TARGETS[0]).report
+    assert report["strict_sqnr_db"] > 25 and not report["warnings"]
 
 
 def test_a_channels_last_image_is_read_as_it_lies():

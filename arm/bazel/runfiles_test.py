@@ -102,6 +102,6 @@ ModelUnderTest, ModelInputs = torch.nn.Conv2d(3, 2, 1), (torch.randn(1, 3, 4, 4)
 def test_the_core_has_torch_s_public_packages_and_reads_images(compile_with, tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
     for name in ("grey.png", "grey.jpg"):
-        Image.new("RGB", (8, 8), "grey").save(tmp_path / name)
+        Image.linear_gradient("L").convert("RGB").save(tmp_path / name)
     done = compile_with(CORE, tmp_path, "-m", "model.py", "-q", "-d", "--calibration_data", "grey.png", "grey.jpg")
     assert done.returncode == 0, done.stderr

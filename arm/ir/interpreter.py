@@ -123,11 +123,14 @@ class Executor:
         return results[: len(called.outputs)]
 
 
-def interleaved(samples: Mapping[str, Rereadable[T]], program: Program) -> Iterator[tuple[str, T]]:
+def interleaved(
+    samples: Mapping[str, Rereadable[T]], program: Program, *executors: Executor
+) -> Iterator[tuple[str, T]]:
     """The calls of all methods in one order, in which each method's are evenly spread.
 
     A method that only reads the state is called as often as any other, so that it meets every state. On a tie, those
     that need least of the others come first and the default last, as `encode` or `prefill` comes before `decode`.
+    A sample that `restarts` resets the executors.
     """
 
     def timed(method: str) -> Iterator[tuple[float, str, T]]:
@@ -137,7 +140,10 @@ def interleaved(samples: Mapping[str, Rereadable[T]], program: Program) -> Itera
 
     methods = program.methods
     order = sorted(samples, key=lambda name: (methods[name].borrowed_states, methods[name] is program.default))
-    return (call[1:] for call in heapq.merge(*map(timed, order), key=lambda call: call[0]))
+    for _, method, sample in heapq.merge(*map(timed, order), key=lambda call: call[0]):
+        for executor in executors if getattr(sample, "restarts", False) else ():
+            executor.reset()
+        yield method, sample
 
 
 def check_types(tensors: Sequence[Tensor], values: Sequence[Value], subject: str) -> None:

@@ -15,7 +15,7 @@ _ROUNDING = 2.5e-7  # Float32's own error after a few operations, as a share of 
 _FEW_CHANNELS = 32  # Up to this many may each be a quantity. More are features or classes, of which some are idle.
 _SPREAD_GAP = 4.0
 _MEAN_GAP = 32.0  # In standard deviations. Classes that hardly depend on the input lie about ten apart.
-_QUANTITIES, _MEAN_WIDTH = 8, 4.0  # So few channels are judged together only within 4 standard deviations.
+_QUANTITIES = 8  # So few channels are each judged alone.
 _LONE_GAP, _LONE_AMONG = 32.0, 128  # A score beside coordinates lies this far below, and among so few or at an end.
 _FAR_LOUDER = 100.0  # In power.
 _FILL_GAP = 1000.0
@@ -131,6 +131,8 @@ def _own_ranges(sums: Tensor, calls: int) -> list[list[int]]:
     is_live = (
         (spread > _CONSTANT * power.sqrt()) & (spread > _CONSTANT / 10 * spread.max()) & (sums[_ZEROS] < count / 2)
     )
+    if size <= _QUANTITIES and calls > 1:
+        return is_live.nonzero().tolist()
     means, spreads, are_few = mean.tolist(), spread.tolist(), size <= _FEW_CHANNELS
     bands: list[list[int]] = []
     for at in sorted(is_live.nonzero().flatten().tolist(), key=lambda at: -spreads[at]):
@@ -143,8 +145,7 @@ def _own_ranges(sums: Tensor, calls: int) -> list[list[int]]:
         far, before = _MEAN_GAP * spreads[band[0]], -math.inf
         has_offset = are_few and (min(means[at] for at in band) > far or max(means[at] for at in band) < -far)
         for at in sorted(band, key=means.__getitem__):
-            is_apart = has_offset or means[at] - before > far
-            if is_apart or (size <= _QUANTITIES and means[at] - means[groups[-1][0]] > _MEAN_WIDTH * spreads[band[0]]):
+            if has_offset or means[at] - before > far:
                 groups.append([])
             groups[-1].append(at)
             before = means[at]

@@ -29,7 +29,7 @@ def needing_64_bits(traced: Program, samples: Calls) -> dict[int, str]:
 
     def run(program: Program) -> None:
         executor = Executor(program)
-        for name, sample in interleaved(samples, traced):
+        for name, sample in interleaved(samples, traced, executor):
             executor.run(sample, name, visit)
 
     run(replace(traced, methods={name: _part(method, watched) for name, method in traced.methods.items()}))

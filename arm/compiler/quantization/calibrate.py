@@ -5,7 +5,7 @@ from torch import Tensor
 
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.samples.selection import LONG_RUN, trial_of
-from arm.compiler.samples.trials import QUIETER
+from arm.compiler.samples.trials import QUIET_START, QUIETER
 from arm.ir.graph import Value
 from arm.ir.interpreter import Calls, Executor, interleaved
 from arm.ir.masks import before_softmax
@@ -31,13 +31,16 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
     }
 
     def visit(value: Value, tensor: Tensor) -> Tensor:
-        if observer := observers.get(value):
-            observer.add(tensor.float(), is_typical=trial_of(sample) in (None, LONG_RUN))
-            if tensor.numel() and value in before_functions and trial_of(sample) != QUIETER:
+        if (observer := observers.get(value)) and tensor.numel():
+            is_quiet = trial_of(sample) in (QUIETER, QUIET_START)
+            if not is_quiet and value in before_functions:
                 observer.loud_low = min(observer.loud_low, tensor.min().item())
+            # Quiet values that the range holds would only draw it in, and so clip more of the loud ones.
+            if not is_quiet or tensor.min() < observer.low or tensor.max() > observer.high:
+                observer.add(tensor.float(), is_typical=trial_of(sample) in (None, LONG_RUN))
         return tensor
 
-    for done, (method, sample) in enumerate(interleaved(samples, program), 1):
+    for done, (method, sample) in enumerate(interleaved(samples, program, executor), 1):
         executor.run(list(map(encoded, sample, program.methods[method].inputs)), method, visit)
         progress("calibrating", done, max(done, sum(map(len, samples.values()))))
     for value in maskable:

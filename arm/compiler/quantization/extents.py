@@ -122,6 +122,6 @@ def survey(
         return tensor
 
     executor = Executor(program)
-    for method, sample in interleaved(samples, program):
+    for method, sample in interleaved(samples, program, executor):
         executor.run(list(map(encoded, sample, program.methods[method].inputs)), method, visit)
     return {value: extents for value, extents in found.items() if extents.is_finite}

@@ -50,7 +50,7 @@ def _seen_steps(program: Program, samples: Calls) -> dict[Node, list[Sequence[Te
         return steps[-1]
 
     executor = Executor(program, recording)
-    for method, sample in interleaved(samples, program):
+    for method, sample in interleaved(samples, program, executor):
         executor.run(sample, method)
     return seen
 

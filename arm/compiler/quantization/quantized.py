@@ -111,7 +111,7 @@ class Quantized:
     def _calls(self, samples: Calls, on_source: Visitor | None, on_program: Visitor | None) -> Iterator[_Call]:
         """The outputs are floats, whatever `--io` made of them."""
         floats, integers = Executor(self.source), Executor(self.program)
-        for name, sample in interleaved(samples, self.source):
+        for name, sample in interleaved(samples, self.source, floats, integers):
             method = self.program.methods[name]
             actual = integers.run(list(map(encoded, sample, method.inputs)), name, on_program)
             yield name, sample, floats.run(sample, name, on_source), list(map(decoded, actual, method.outputs))

@@ -105,7 +105,7 @@ def _is_harmed(program: Program, samples: Calls, value: Value, seen: Extents) ->
         return dequantized(quantized(tensor, quant, torch.int8), quant) if each is value else tensor
 
     exact, coarse, pairs = Executor(program), Executor(program), dict[Value, list[Tensor]]()
-    for name, sample in interleaved(samples, program):
+    for name, sample in interleaved(samples, program, exact, coarse):
         method = program.methods[name]
         given = list(map(encoded, sample, method.inputs))
         for output, *results in zip(method.outputs, exact.run(given, name), coarse.run(given, name, rounded)):

@@ -4,7 +4,6 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import cycle, islice
 
 import torch
 from torch import Tensor
@@ -13,14 +12,14 @@ from arm.base.spool import Spool
 from arm.compiler.samples import masks, trials
 from arm.compiler.samples.long_run import FAILURES, long_run
 from arm.compiler.samples.markers import markers
-from arm.compiler.samples.selection import LONG_RUN, Inputs, Made, chosen, evenly, nbytes, outline, trial_of
+from arm.compiler.samples.selection import LONG_RUN, Inputs, Made, chosen, evenly, nbytes, outline
 from arm.compiler.samples.variants import variants
 from arm.ir.graph import Origin, Value
 from arm.ir.interpreter import Calls, Executor, Rereadable
 from arm.ir.program import Method, Program
 
 _MAX_TRIALS = 16  # Of each kind.
-_QUIET_START = 64
+_MAX_QUIET_CALLS = 64
 _ARITHMETIC = frozenset({"_to_copy", "add", "sub", "mul", "div"})
 
 
@@ -52,8 +51,8 @@ def calibration_set(
         found.growing = run.growing
         for method, each in found.samples.items():
             count = max(found.given[method], int(run.rounds * len(each)))
-            quiet = [x for x in each if trial_of(x) == trials.QUIETER and not run.has_failed and len(given) == 1]
-            found.samples[method] = _Repeated(each, count, list(islice(cycle(quiet), min(count, _QUIET_START))))
+            quiet = trials.quiet_start(each, min(count, _MAX_QUIET_CALLS)) if len(given) == 1 else []
+            found.samples[method] = _Repeated(each, count, quiet)
     return found
 
 
@@ -61,16 +60,16 @@ def calibration_set(
 class _Repeated:
     samples: Rereadable[Inputs]
     count: int
-    quiet_start: list[Inputs]  # After loud calls, state that follows the level would hide what quiet ones do.
+    after: Sequence[Inputs]
 
     def __len__(self) -> int:
-        return len(self.quiet_start) + self.count
+        return self.count + len(self.after)
 
     def __iter__(self) -> Iterator[Inputs]:
-        yield from self.quiet_start
         for start in range(0, self.count, len(self.samples)):
             for _, sample in zip(range(start, self.count), self.samples):
                 yield Made.of(sample, LONG_RUN) if start and not isinstance(sample, Made) else sample
+        yield from self.after
 
 
 def _marked(

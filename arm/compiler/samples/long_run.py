@@ -22,7 +22,6 @@ _WORK = 300e6
 class LongRun:
     rounds: float  # How often to go through the samples. Less than a whole number if the model then fails.
     growing: list[Origin]  # The operators with floats that show no sign of a bound.
-    has_failed: bool = False
 
 
 def long_run(program: Program, samples: Calls) -> LongRun:
@@ -47,7 +46,7 @@ def long_run(program: Program, samples: Calls) -> LongRun:
             try:
                 executor.run(sample, method, visit)
             except FAILURES:
-                return LongRun(done / length, [], has_failed=True)
+                return LongRun(done / length, [])
             done += 1
             for name, state in executor.states.items():  # A delay line fills, and a counter counts, at a steady peak.
                 note(name, state.double().abs().sum())

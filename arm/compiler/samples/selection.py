@@ -29,11 +29,12 @@ class Made(tuple[Tensor, ...]):
     """The inputs of a call that the compiler has added."""
 
     trial: Trial
+    restarts: bool  # The state goes back to its initial value before it.
 
     @classmethod
-    def of(cls, inputs: Inputs, trial: Trial) -> "Made":
+    def of(cls, inputs: Inputs, trial: Trial, restarts: bool = False) -> "Made":
         made = cls(inputs)
-        made.trial = trial
+        made.trial, made.restarts = trial, restarts
         return made
 
 

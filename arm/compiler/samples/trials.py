@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import torch
 from torch import Tensor
 
-from arm.compiler.samples.selection import Inputs, Made
+from arm.compiler.samples.selection import Inputs, Made, trial_of
 from arm.ir.graph import Node, Value
 from arm.ir.interpreter import Rereadable
 from arm.ir.program import Method
 from arm.ir.strict_sqnr import Trial
 
 QUIETER = Trial("inputs that are 20 dB quieter", allowance_db=6.0)
+QUIET_START = Trial("a start with inputs that are 20 dB quieter", QUIETER.allowance_db)
 FED_BACK = Trial("its own outputs, fed back as state")
 _QUIETER_GAIN = 0.1
 _MIN_SIGNAL_VALUES = 32
@@ -63,6 +65,12 @@ def readers(method: Method, value: Value, is_carrier: Callable[[Node], bool] = l
 def quieter(samples: Sequence[Inputs], seen: Sequence[Seen]) -> Iterator[Made]:
     for sample in samples if any(each.is_signal for each in seen) else ():
         yield Made.of([x * _QUIETER_GAIN if each.is_signal else x for x, each in zip(sample, seen)], QUIETER)
+
+
+def quiet_start(samples: Rereadable[Inputs], count: int) -> list[Made]:
+    """State that follows the level would stay high after loud calls, so the quieter samples get a run of their own."""
+    quiet = islice(cycle(sample for sample in samples if trial_of(sample) == QUIETER), count)
+    return [Made.of(sample, QUIET_START, restarts=not at) for at, sample in enumerate(quiet)]
 
 
 def feedback(method: Method, zeros: Sequence[int]) -> dict[int, int]:
