@@ -11,6 +11,7 @@ from torch import Tensor
 from arm.compiler.quantization.formats import is_float
 from arm.compiler.quantization.integer import Fixed
 from arm.compiler.samples.selection import trial_of
+from arm.compiler.samples.trials import QUIET_START, QUIETER
 from arm.ir.graph import Node, Origin, Value
 from arm.ir.interpreter import Calls, Executor, Visitor, interleaved
 from arm.ir.memory import decoded, dequantized, encoded
@@ -47,8 +48,10 @@ class Quantized:
         """The strict SQNR of the worst output."""
         outputs: dict[tuple[str, int], StrictSqnr] = defaultdict(StrictSqnr)
         for method, sample, expected, actual in self._calls(samples, on_source, on_program):
-            for at, pair in enumerate(zip(expected, actual)):
-                outputs[method, at].add(*pair, trial_of(sample))
+            trial = trial_of(sample)
+            for at, (wanted, got) in enumerate(zip(expected, actual)):
+                if wanted.is_floating_point() or trial not in (QUIETER, QUIET_START):  # Coarser scores tie more often.
+                    outputs[method, at].add(wanted, got, trial)
         return worst_output({key: each.worst for key, each in outputs.items()})
 
     def explains(self, samples: Calls, figure: Figure) -> bool:
