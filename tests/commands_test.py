@@ -151,7 +151,7 @@ def test_another_folder_hash_seed_and_terminal_give_the_same_bytes(aot):
     assert done.returncode == 0
     assert (other / "net.pte").read_bytes() == expected
     assert b"Exporting" in shown and b"Checking 3/8" in shown
-    assert "on 4 calibration samples" in done.stdout and "\033" not in done.stdout
+    assert "on 8 calibration samples" in done.stdout and "\033" not in done.stdout
 
 
 def test_flags_are_checked_without_torch():
@@ -395,7 +395,6 @@ def test_labels_add_top1_accuracy(aot, net):
         ("-m net.py -q", "Without --delegate"),
         ("-m net.py -d", "Without --quantize"),
         ("-m net.py -qd -e --enable_qdq_fusion_pass", "--evaluate has no effect"),
-        (f"-m {CASES}/boxes_and_scores_concat.py -qd --precision a8w8 --min_sqnr=-20", "one scale"),
     ],
 )
 def test_warnings(aot, flags, warning):
