@@ -111,7 +111,7 @@ def test_an_operator_that_is_split_for_the_cpu_is_not_counted_as_delegated():
 
 
 def test_the_report_does_not_say_int8_after_auto_has_chosen_int16():
-    report = mlp(min_sqnr=46, calibration_data=torch.randn(32, 16)).report
+    report = mlp(min_sqnr=40, calibration_data=torch.randn(32, 16)).report
     assert report["precision"] == "mixed" and "a16w8" in {layer["precision"] for layer in report["layers"]}
     assert mlp().report["precision"] == "int8" and mlp(precision="a16w8").report["precision"] == "a16w8"
 
