@@ -272,9 +272,9 @@ class _Method:
         if target in kernels.RESHAPES:
             return [self._view(self._laid(node.inputs[0]), replace(node.output, dim_order=None))]
 
-        # Most portable kernels take only row-major tensors. Pointwise ones take any order that all of them share.
-        orders = {dim_order(value) for value in (*node.inputs, *node.outputs)}
-        order = orders.pop() if len(orders) == 1 and torch.Tag.pointwise in target.tags else None
+        # Most portable kernels take only row-major tensors. Pointwise ones take any order, unless they broadcast.
+        layouts = {(value.shape, dim_order(value)) for value in (*node.inputs, *node.outputs)}
+        order = layouts.pop()[1] if len(layouts) == 1 and torch.Tag.pointwise in target.tags else None
         kernel = kernels.kernel_of(target)
         given = dict(zip((formal.name for formal in target._schema.arguments), node.attrs.args))
         given |= node.attrs.kwargs

@@ -69,6 +69,14 @@ def test_units_are_converted_in_place_in_any_dim_order(order):
     assert needs(write_pte(program, TOSA)).planned_bytes == 2 * x.nbytes
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 1, 5), (1, 1, 4, 5), (1, 3, 1, 1)])
+def test_channels_last_operands_broadcast(shape):
+    inputs = [channels_last(randn(1, 3, 4, 5)), channels_last(randn(*shape))]
+    values = [Value(tuple(x.shape), x.dtype, dim_order=CHANNELS_LAST) for x in inputs]
+    for run in runners(Program.of(graph_of(values, [call(aten.mul.Tensor, *values, dim_order=CHANNELS_LAST)]))):
+        torch.testing.assert_close(run(inputs)[0], inputs[0] * inputs[1])
+
+
 IMAGE, MATRIX, INDICES = randn(1, 3, 4, 6), randn(3, 4), torch.tensor([2, 0])
 FUNCTIONS = {
     "numbers_for_tensors": (lambda x, i: (x * 2 + 0.1, i / 2, i * 3, i + 0.5, x > 0, i & 1), MATRIX, INDICES),
