@@ -11,6 +11,7 @@ from arm.testing.fresh import Formula, calibrated, fresh_db
 torch.manual_seed(0)
 MEAN, SPREAD = tensor([101325, 21, 45, 0, 0, 3.3]), tensor([400, 4, 12, 0.05, 0.05, 0.1])
 COUNTS = tensor([2048, 30000, 100, 0, 0, 0]), tensor([500, 20, 5, 9, 9, 9])
+FRACTIONS = tensor([1, 0.002, 0.1])
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +110,8 @@ CASES = {  # The model, its inputs, and the output's axis of quantities.
     "channels_last_input": (nn.Sequential(batch_norm(nn.BatchNorm2d), nn.Conv2d(6, 8, 3)), thermal_image, None),
     "scaler_in_the_weights": (nn.Sequential(trained_on_readings(), nn.ReLU(), nn.Linear(16, 3)), reading, None),
     "both_ends": (Formula(lambda net, x: net(standard(x)) * SPREAD + MEAN, mlp(6, 6)), reading, 1),
+    "small_fractions": (Formula(lambda net, x: (net(standard(x)) + 3) * FRACTIONS / 6, mlp(6, 3)), reading, 1),
+    "scaled_sigmoids": (Formula(lambda net, x: net(standard(x)).sigmoid() * FRACTIONS, mlp(6, 3)), reading, 1),
     "clamped": (Formula(lambda net, x: net(standard(x).clamp(-2, 2)), mlp(6, 4)), reading, None),
     "columns": (Formula(features, mlp(3, 3)), reading, None),
     "differences": (Formula(lambda c, x: c(x.diff() / SPREAD[:, None]), nn.Conv1d(6, 4, 3)), series, None),
@@ -146,6 +149,23 @@ def test_units_are_restored_in_the_outputs_own_memory():
 def test_a_model_that_needs_no_units_gets_no_kernel_for_them():
     assert b"aten::" not in calibrated(mlp(6, 4).eval(), lambda: (randn(1, 6),)).pte
     assert b"aten::mul" in calibrated(boxes_and_scores(), image).pte
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda y: y.softmax(2),
+        lambda y: y.log_softmax(2).exp(),
+        lambda y: y.sigmoid().mean(1),
+        lambda y: (y.softmax(2) + y.sigmoid()).amax(1) / 2,
+        lambda y: y.exp() / y.exp().sum(2, keepdim=True),
+    ],
+    ids=["softmax", "log_softmax", "mean of frames", "ensemble", "written out"],
+)
+def test_a_rare_class_may_round_to_zero(head):
+    model = Formula(lambda net, x: head(4 * net(x) - 4 * torch.arange(4)), mlp(6, 4))
+    result = calibrated(model, lambda: (randn(1, 20, 6),), io="int8", cpu_fallback="error")
+    assert result.report["strict_sqnr_of"] == "output 0"
 
 
 def test_integer_inputs_and_outputs_keep_one_scale():

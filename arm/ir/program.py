@@ -74,6 +74,7 @@ class Method:
     graph: Graph
     states: tuple[str, ...] = ()
     output_dim_orders: tuple[tuple[int, ...] | None, ...] = ()  # As traced, for lowering to keep.
+    probabilities: tuple[int, ...] = ()  # The outputs that lowering found to be such, for the check.
 
     @property
     def inputs(self) -> list[Value]:

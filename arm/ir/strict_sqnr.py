@@ -38,11 +38,11 @@ class Trial(NamedTuple):
 class StrictSqnr:
     """Of one output, over several calls. Its memory grows with the sum of the output's sizes."""
 
-    def __init__(self, by_channel: bool = True) -> None:
+    def __init__(self, by_channel: bool = True, may_be_probability: bool = True) -> None:
         self._by_channel = by_channel
         self._totals: dict[Trial | None, list[Tensor]] = {}  # For the whole and for each axis: five sums by index.
         self._calls: list[Tensor] = []  # The five sums of each given sample.
-        self._is_probability = True
+        self._is_probability = may_be_probability
         self._is_coarse = False
 
     def add(self, expected: Tensor, actual: Tensor, trial: Trial | None = None) -> None:

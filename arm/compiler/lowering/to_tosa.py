@@ -9,6 +9,7 @@ import torch
 from arm.base.errors import Unsupported
 from arm.base.target import Target
 from arm.compiler.lowering.cpu_kernels import cannot_run
+from arm.compiler.lowering.probabilities import probability_outputs
 from arm.compiler.lowering.rules import TOO_WIDE, Lowering, aten, lower_call
 from arm.ir.attributes import Loop
 from arm.ir.builder import inverse
@@ -148,7 +149,8 @@ def _lower_method(method: Method, b: Lowering, on_cpu: Mapping[int, str], narrow
         b.origin = value.node.origin if value.node else Origin()
         outputs.append(sides.for_cpu(value, order))
     outputs += [sides.for_delegate(y) if name in narrowed else sides.for_cpu(y) for name, y in method.stores.items()]
-    return Method(b.graph([loads.get(x, x) for x in graph.inputs], outputs), method.states)
+    lowered = b.graph([loads.get(x, x) for x in graph.inputs], outputs)
+    return Method(lowered, method.states, probabilities=probability_outputs(method))
 
 
 def lower_to_tosa(program: Program, target: Target, quantized: bool, on_cpu: Mapping[int, str]) -> Program:

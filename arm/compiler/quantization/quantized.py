@@ -46,7 +46,11 @@ class Quantized:
 
     def judged(self, samples: Calls, on_source: Visitor | None = None, on_program: Visitor | None = None) -> Figure:
         """The strict SQNR of the worst output."""
-        outputs: dict[tuple[str, int], StrictSqnr] = defaultdict(StrictSqnr)
+        outputs = {
+            (name, at): StrictSqnr(may_be_probability=at in method.probabilities)
+            for name, method in self.source.methods.items()
+            for at in range(len(method.outputs))
+        }
         for method, sample, expected, actual in self._calls(samples, on_source, on_program):
             trial = trial_of(sample)
             for at, (wanted, got) in enumerate(zip(expected, actual)):
