@@ -58,7 +58,8 @@ def sequence(*shape):
 
 
 def with_states():
-    return torch.randn(11, 2, 4), (torch.randn(2, 2, 3).tanh(), torch.randn(2, 2, 6))
+    """Large inputs, or else an untrained layer's last state would hardly vary, and int8 would rightly be refused."""
+    return 3 * torch.randn(11, 2, 4), (torch.randn(2, 2, 3).tanh(), torch.randn(2, 2, 6))
 
 
 def compiled(model, make, target, **options):
