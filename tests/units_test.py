@@ -110,8 +110,6 @@ CASES = {  # The model, its inputs, and the output's axis of quantities.
     "channels_last_input": (nn.Sequential(batch_norm(nn.BatchNorm2d), nn.Conv2d(6, 8, 3)), thermal_image, None),
     "scaler_in_the_weights": (nn.Sequential(trained_on_readings(), nn.ReLU(), nn.Linear(16, 3)), reading, None),
     "both_ends": (Formula(lambda net, x: net(standard(x)) * SPREAD + MEAN, mlp(6, 6)), reading, 1),
-    "small_fractions": (Formula(lambda net, x: (net(standard(x)) + 3) * FRACTIONS / 6, mlp(6, 3)), reading, 1),
-    "scaled_sigmoids": (Formula(lambda net, x: net(standard(x)).sigmoid() * FRACTIONS, mlp(6, 3)), reading, 1),
     "clamped": (Formula(lambda net, x: net(standard(x).clamp(-2, 2)), mlp(6, 4)), reading, None),
     "columns": (Formula(features, mlp(3, 3)), reading, None),
     "differences": (Formula(lambda c, x: c(x.diff() / SPREAD[:, None]), nn.Conv1d(6, 4, 3)), series, None),
@@ -123,6 +121,8 @@ CASES = {  # The model, its inputs, and the output's axis of quantities.
     "written_into_zeros": (Formula(written_into_zeros, nn.Conv2d(8, 6, 1)), image, 1),
     "chosen_by_channel": (Formula(chosen_by_channel, nn.Conv2d(8, 6, 1)), image, 1),
     "channels_last_output": (Formula(channels_last, nn.Conv2d(8, 4, 1)), image, 1),
+    "small_fractions": (Formula(lambda net, x: (net(standard(x)) + 3) * FRACTIONS / 6, mlp(6, 3)), reading, 1),
+    "scaled_sigmoids": (Formula(lambda net, x: net(standard(x)).sigmoid() * FRACTIONS, mlp(6, 3)), reading, 1),
 }
 
 
