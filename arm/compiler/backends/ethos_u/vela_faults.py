@@ -113,6 +113,16 @@ def _sliced_int32(b: Editor, first: Node, rescale: Node) -> object:
     return b.target.family != "u85" and is_moved and first.output.dtype == torch.int32
 
 
+@_barrier_if
+def _shared_cast(b: Editor, first: Node, cast: Node) -> object:
+    """Its readers cannot take it in, so it is fused into the rescale before it, across any reshape."""
+    is_cast = cast.inputs[0].dtype in NARROW and cast.output.dtype == torch.int32 and _scale(cast) == 1
+    if first.op != "rescale" or first.output in b.shared or not is_cast or len(b.next_readers) < 2:
+        return False
+    before = source(first.inputs[0])
+    return b.target.family != "u85" or (before and before.op == "select" and before.output.shape != cast.output.shape)
+
+
 def _whole_scales(b: Editor, node: Node) -> Node | None:
     """Vela fuses any two small whole scales into a U55's add, but programs only equal ones rightly."""
     (x, y), sources = node.inputs, [source(value) for value in node.inputs]
@@ -336,6 +346,7 @@ FAULTS = (
         Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
         Fault("int16_table_into_32_bits", "5.2.0", ["rescale"], _widened_table),
+        Fault("cast_with_several_readers", "5.2.0", ["rescale"], _shared_cast),
         Fault("int32_slice_into_a_rescale", "5.2.0", ["rescale"], _sliced_int32),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
         Fault("dilated_window_of_padding_alone", "5.2.0", ["conv2d", "depthwise_conv2d"], _dilated_over_padding),
