@@ -200,9 +200,9 @@ def reversed_sum(s):
     clamped(s, s.op("reverse", s.rescale(total, int8, 2), axis=3))
 
 
-def cast_for_two_readers(shape, before=lambda s: s.input((3, 6, 8), int32, -9999, 9999)):
+def cast_for_two_readers(shape, before=lambda s: s.rescale(s.input((3, 6, 8), int32, -9999, 9999), int16, 1)):
     def build(s):
-        x = s.rescale(before(s), int16, 1)
+        x = before(s)
         x = as_int32(s, x if shape == x.shape else s.op("reshape", x, shape=shape))
         return tuple(s.op(op, x, as_int32(s, s.input(shape, int16))) for op in ("add", "sub"))
 
@@ -242,7 +242,13 @@ CASES = {
     "int32_slice_into_a_rescale": lambda s: s.rescale(sliced(s, (4, 7, 9), (1, 1, 1), (3, 6, 8), int32), int8, 13),
     "cast_with_several_readers": cast_for_two_readers((3, 6, 8)),
     "cast_with_several_readers reshaped": cast_for_two_readers((1, 1, 144)),
-    "cast_with_several_readers of_a_select": cast_for_two_readers((1, 1, 144), choice),
+    "cast_with_several_readers of_a_select": cast_for_two_readers(
+        (1, 1, 144), lambda s: s.rescale(choice(s), int16, 1)
+    ),
+    "cast_with_several_readers of_a_table": cast_for_two_readers(
+        (1, 1, 256), lambda s: looked_up(s, s.input(IMAGE, int16))
+    ),
+    "cast_with_several_readers negated": cast_for_two_readers(IMAGE, lambda s: s.op("negate", s.input(IMAGE, int16))),
     "int16_table_into_32_bits": widened_table,
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,

@@ -115,12 +115,14 @@ def _sliced_int32(b: Editor, first: Node, rescale: Node) -> object:
 
 @_barrier_if
 def _shared_cast(b: Editor, first: Node, cast: Node) -> object:
-    """Its readers cannot take it in, so it is fused into the rescale before it, across any reshape."""
+    """Its readers cannot take it in, so it is fused into the operator before it, across any reshape."""
     is_cast = cast.inputs[0].dtype in NARROW and cast.output.dtype == torch.int32 and _scale(cast) == 1
-    if first.op != "rescale" or first.output in b.shared or not is_cast or len(b.next_readers) < 2:
+    if first.output in b.shared or not is_cast or len(b.next_readers) < 2:
         return False
-    before = source(first.inputs[0])
-    return b.target.family != "u85" or (before and before.op == "select" and before.output.shape != cast.output.shape)
+    if b.target.family != "u85":
+        return first.op in ("rescale", "negate")
+    before = source(first.inputs[0]) if first.op == "rescale" else None
+    return before and before.op in ("select", "table") and before.output.shape != cast.output.shape
 
 
 def _whole_scales(b: Editor, node: Node) -> Node | None:
