@@ -12,11 +12,11 @@ from pathlib import Path
 
 import torch
 
-from arm.api.compile import build, torch_source
+from arm.api.compile import build
 from arm.api.request import Request, resolve_options
 from arm.api.session import Session
+from arm.api.sources import opened
 from arm.engines.qemu import Board
-from arm.frontend.models import load_model
 
 ZOO = Path(__file__).parent.parent / "tests/models/zoo"
 # Recorded on the same boards: the kernels alone of CMSIS-NN 7.0.0 (43 commits later) at -Ofast.
@@ -37,8 +37,8 @@ class Measurement:
 
 def measure(name: str, core: str) -> Measurement:
     request = Request(resolve_options(core, io="int8"), verify=False)
-    with load_model(str(ZOO / f"{name}.py"), None, request.images) as model:
-        result = build(torch_source({"forward": model}, request), request)
+    with opened(ZOO / f"{name}.py", None, request) as source:
+        result = build(source, request)
     inputs, board = result.example_call("forward").inputs, Board(result.job)
     outputs, expected = board.run(inputs, "forward"), Session(result, "reference").run(*inputs)
     is_exact = all(torch.equal(*pair) for pair in zip(outputs, expected, strict=True))

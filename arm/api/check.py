@@ -1,18 +1,23 @@
 """Compares a program with its model, and gives the verdict."""
 
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 from torch import Tensor
 
 from arm.api.result import Result
+from arm.api.session import Session
 from arm.engines import simulator
 from arm.frontend.signature import Sample
+from arm.frontend.task import Task
 from arm.ir.interpreter import Calls, interleaved
 from arm.ir.memory import decoded
 from arm.ir.passes import Progress
 from arm.ir.strict_sqnr import Figure
 from arm.report.accuracy import Accuracy
 from arm.report.advice import accuracy_fix
+from arm.report.schema import TaskFacts
+from arm.report.summary import task_text
 
 
 def check(result: Result, data: str, progress: Progress) -> None:
@@ -28,6 +33,28 @@ def check(result: Result, data: str, progress: Progress) -> None:
             yield method, sample, executor.run(result.encode(method, sample.inputs), method)
 
     result.failure = compare(result, data, calls(), samples)
+    _conclude(result)
+
+
+def check_task(result: Result, task: Task, data: str, limit: float) -> None:
+    report, floor = result.report, result.options.min_sqnr
+    score = task.score(Session.on(result.job.program, simulator.checking_executor(result.job.program)))
+    figures = {"float": round(score.of_float, 4), "compiled": round(score.compiled, 4), "samples": score.samples}
+    report["task"] = cast(TaskFacts, {"metric": score.metric, **figures})
+    report["sqnr_db"], report["top1_agreement"] = round(score.sqnr_db, 2), score.agreement
+    report["checked_on"], report["checked_samples"] = data, score.samples
+    if not score.loss <= limit:
+        cause = f"The program fails its task: {task_text(report['task'])}, a loss of {score.loss:.3g}"
+        fix = (
+            "Calibrate on more data of the same kind" if result.options.precision == "auto" else "Try --precision auto"
+        )
+        result.failure = f"{cause} where {limit:g} is allowed. {fix}. A higher --max_loss accepts more."
+    elif floor is not None and score.sqnr_db < floor:
+        result.failure = f"The logits have an SQNR of {score.sqnr_db:.1f} dB, which is below --min_sqnr {floor:g}."
+    _conclude(result)
+
+
+def _conclude(result: Result) -> None:
     reasons = map(simulator.refusal, result.job.program.delegates())
     result.report["delegate_checks"] = [{"ran": "graph" if why else "command stream", "reason": why} for why in reasons]
     result.report["warnings"] += [result.failure] if result.failure else []

@@ -1,10 +1,10 @@
 """Compiles a model and checks the result: `arm.compile`, and the part of it that the commands share."""
 
-import difflib
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from types import MappingProxyType
 from typing import Any, Literal
@@ -12,25 +12,28 @@ from typing import Any, Literal
 import torch
 
 from arm.api import warnings as concerns
-from arm.api.check import check
+from arm.api.check import check, check_task
 from arm.api.request import Request, resolve_options
 from arm.api.result import Result
+from arm.api.sources import opened
 from arm.base.errors import CheckError, InputError
 from arm.base.options import CpuFallback, Io, Options, Precision
 from arm.compiler.dumps import drafting
 from arm.compiler.pipeline import Compiled, compile_program
+from arm.compiler.quantization.for_logits import Goal
 from arm.compiler.samples.selection import trial_of
 from arm.formats.pte_writer import write_pte
 from arm.frontend.files import ImageFormat
-from arm.frontend.model import Model
-from arm.frontend.models import as_methods, as_model, by_method, load_model
+from arm.frontend.models import by_method
 from arm.frontend.samples import Samples, load_samples
 from arm.frontend.signature import check_input
 from arm.frontend.source import Source
-from arm.frontend.torch_source import TorchSource
+from arm.frontend.task import Task
+from arm.ir.interpreter import Calls
 from arm.ir.loops import LOOP_ENDS
 from arm.ir.passes import Progress, silent
 from arm.report.facts import layer_facts, program_facts
+from arm.report.schema import Report
 
 
 def compile(
@@ -49,6 +52,8 @@ def compile(
     precision: Precision = "auto",
     module_precision: Mapping[str, Precision] = MappingProxyType({}),
     min_sqnr: float | None = None,
+    max_loss: float | None = None,
+    context: int | None = None,
     sram_limit: int | None = None,
     cpu_fallback: CpuFallback = "portable",
     system_config: str | None = None,
@@ -66,16 +71,8 @@ def compile(
     given = locals()
     options = resolve_options(target, **{option.name: given[option.name] for option in fields(Options)[1:]})
     request = Request(options, calibration_data, test_data, images or ImageFormat(), verify, sample_rate=sample_rate)
-    with ExitStack() as stack:
-        if isinstance(model, str | os.PathLike):
-            loading = load_model(os.fspath(model), example_inputs, request.images, sample_rate)
-            models = {"forward": stack.enter_context(loading)}
-        elif isinstance(model, Mapping) and not any(map(torch.is_tensor, model.values())):
-            models = as_methods(model, example_inputs)
-        else:
-            models = {"forward": as_model(type(getattr(model, "__self__", model)).__name__, model, example_inputs)}
-        draft = stack.enter_context(drafting(options))
-        result = build(torch_source(models, request), replace(request, options=draft.options))
+    with opened(model, example_inputs, request) as source, drafting(options) as draft:
+        result = build(source, replace(request, options=draft.options))
         draft.has_failed = bool(result.failure)
         result.explain()
     if result.failure:
@@ -83,17 +80,6 @@ def compile(
     for message in result.report["warnings"]:
         warnings.warn(message, stacklevel=2)
     return result
-
-
-def torch_source(models: Mapping[str, Model], request: Request) -> TorchSource:
-    options = request.options
-    known = [path for model in models.values() for path in model.module_paths()] if options.module_precision else []
-    for path in (path for path in options.module_precision if path not in known):
-        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
-        raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
-    channels_last = options.target.channels_last and options.quantize and not request.explicit_layout
-    models = {name: replace(model, sample_rate=request.sample_rate) for name, model in models.items()}
-    return TorchSource(models, request.try_strict, channels_last)
 
 
 @contextmanager
@@ -110,8 +96,10 @@ def _on_one_thread() -> Iterator[None]:
 @_on_one_thread()
 def build(source: Source, request: Request, progress: Progress = silent) -> Result:
     """A result that misses a limit is returned, with its `failure`, so that its report can be read."""
-    options, signatures, notes = request.options, source.signatures, list[str]()
     progress("reading the data")
+    if task := source.task(request.calibration_data, request.test_data, progress):
+        return _build_for_task(source, task, request, progress)
+    options, signatures, notes = request.options, source.signatures, list[str]()
     given = _load(source, request, "calibration_data")
     test = _load(source, request, "test_data")
     samples = {name: given.get(name) or Samples.of(signature.examples) for name, signature in signatures.items()}
@@ -130,17 +118,11 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
     pte, calibrates = write_pte(compiled.program, options), options.quantize and not stand_ins
-    report = program_facts(compiled.program, pte)
-    report["model"], report["target"] = source.name, options.target.name
-    report["precision"] = _precision(compiled, options)
-    report["layers"] = layer_facts(compiled.program, compiled.layers)
-    report["delegated_ops"] = sum(op.index >= 0 and each.backend != "cpu" for op, each in compiled.layers.items())
-    report["delegate_checks"] = [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()]
+    report = _report(source, compiled, pte, options, notes)
     report["calibration_samples"] = sum(map(compiled.calibration.given.__getitem__, given)) if calibrates else None
-    notes += (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
     for method, data in test.items() if calibrates else ():
-        notes += concerns.about_clipping(data, samples[method], signatures[method], compiled.program.methods[method])
-    report["warnings"] = list(dict.fromkeys(notes))
+        clipped = concerns.about_clipping(data, samples[method], signatures[method], compiled.program.methods[method])
+        report["warnings"] = list(dict.fromkeys((*report["warnings"], *clipped)))
     if compiled.quantized and (given or calibrates):
         checked = {name: compiled.quantized.checked[name] for name in (samples if calibrates else given)}
         samples |= {name: Samples.of(*(x for x in each if not trial_of(x))) for name, each in checked.items()}
@@ -150,6 +132,43 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
         tested = "test" if is_whole else "test and calibration"
         check(result, tested if test else "calibration" if given else "example", progress)
     return result
+
+
+def _build_for_task(source: Source, task: Task, request: Request, progress: Progress) -> Result:
+    options, limit = request.options, request.options.max_loss or task.default_max_loss
+    examples = {name: Samples.of(signature.examples) for name, signature in source.signatures.items()}
+    if request.calibration_data is None and (options.quantize or (request.verify and request.test_data is None)):
+        flag = "--calibration_data" if options.quantize else "--test_data, or --no_verify"
+        raise InputError(f"{source.name}: it needs {task.data}. Give {flag}.")
+    samples: Calls = examples
+    goal = None
+    if options.quantize:
+        samples = task.calibration_calls()
+        goal = Goal(task.trial_calls(), math.log1p(limit / 100), spends=options.max_loss is not None)
+        examples = {name: Samples.of(next(iter(samples[name]))) for name in examples}
+        progress("exporting")
+        source.check_weights()
+    compiled = compile_program(source, options, samples, progress, goal)
+    pte = write_pte(compiled.program, options)
+    report = _report(source, compiled, pte, options, task.notes)
+    report["calibration_samples"] = sum(compiled.calibration.given.values()) or None
+    report["prefix_tokens"] = task.prefix_tokens
+    result = Result(pte, report, source, options, compiled, examples)
+    if request.verify:
+        check_task(result, task, "calibration" if request.test_data is None else "test", limit)
+    return result
+
+
+def _report(source: Source, compiled: Compiled, pte: bytes, options: Options, notes: Sequence[str]) -> Report:
+    report = program_facts(compiled.program, pte)
+    report["model"], report["target"] = source.name, options.target.name
+    report["precision"] = _precision(compiled, options)
+    report["layers"] = layer_facts(compiled.program, compiled.layers)
+    report["delegated_ops"] = sum(op.index >= 0 and each.backend != "cpu" for op, each in compiled.layers.items())
+    report["delegate_checks"] = [{"ran": None, "reason": "the check is off"} for _ in compiled.program.delegates()]
+    more = (*concerns.about_flags(options), *compiled.warnings, *concerns.about_program(report, options))
+    report["warnings"] = list(dict.fromkeys((*notes, *more)))
+    return report
 
 
 def _load(source: Source, request: Request, what: str) -> dict[str, Samples]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -21,6 +21,8 @@ from arm.engines.job import Job
 from arm.formats.bundle import Case, write_bundle
 from arm.formats.header import write_header
 from arm.formats.pte_reader import read_pte
+from arm.frontend.files import processor_path
+from arm.frontend.pretrained.hub import Generator
 from arm.frontend.samples import Samples, only_sample
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
@@ -51,7 +53,7 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program (.pte), a bundled program (.bpte), a C header (.h) or a report (.json, .html)."""
         path = Path(path)
-        write_files({path: self.render(path)})
+        write_files({path: self.render(path), **self.companions(path)})
         if path.suffix.lower() in (".pte", ".bpte"):
             self.report["pte"] = str(path)
 
@@ -81,6 +83,11 @@ class Result:
     def example_call(self, method: str) -> Case:
         inputs = self.encode(method, self.source.signatures[method].examples)
         return Case(inputs, Executor(self.job.program).run(inputs, method))
+
+    def companions(self, path: Path) -> dict[Path, bytes]:
+        """The files that go beside a program."""
+        has_processor = isinstance(self.source, Generator) and path.suffix.lower() in (".pte", ".bpte")
+        return {processor_path(path): cast(Generator, self.source).processor.packed()} if has_processor else {}
 
     def render(self, path: Path, suffix: str | None = None) -> bytes | str:
         """The contents for `path`, by its ending unless `suffix` is given."""

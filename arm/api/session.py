@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from arm.base.errors import InputError
-from arm.engines.job import Job
+from arm.engines.job import Job, Machine
 from arm.engines.table import ENGINES, choose
 from arm.formats.bundle import Bundle, is_bundle, read_bundle
 from arm.formats.needs import needs
@@ -39,6 +39,12 @@ class Session:
         self.methods = list(job.program.methods)
         self._program, self._machine = job.program, ENGINES[self.engine].start(job)
 
+    @classmethod
+    def on(cls, program: Program, machine: Machine) -> "Session":
+        session = cls.__new__(cls)
+        session.methods, session._program, session._machine = list(program.methods), program, machine
+        return session
+
     def run(self, *inputs: Any, method: str | None = None) -> tuple[Tensor, ...]:
         """Takes and gives floats. Given the integers of a program with quantized inputs, it gives integers too."""
         called = self._program.methods[name := method_name(self._program, method)]
@@ -47,12 +53,22 @@ class Session:
         if len(given) != len(called.inputs):
             raise InputError(f"{name} takes {len(called.inputs)} tensors, and was given {len(given)}.")
         sample = only_sample(signature_of(called, is_raw).samples(tuple(given), "the input"), "the input")
+        if self._program.context and called.outputs:
+            _check_tokens(called, *sample)
         outputs = self._machine.run(list(map(encoded, sample, called.inputs)), name)
         return tuple(outputs if is_raw else map(decoded, outputs, called.outputs))
 
     def reset(self) -> None:
         """Back to the first state."""
         self._machine.reset()
+
+
+def _check_tokens(method: Method, tokens: Tensor, count: Tensor | None = None) -> None:
+    """An NPU would read whatever lies past the end of a table."""
+    if not 0 <= tokens.min() <= tokens.max() < (size := method.outputs[0].shape[-1]):
+        raise InputError(f"Tokens go from 0 to {size - 1}, and these are {tokens.flatten().tolist()}.")
+    if count is not None and not 1 <= count <= tokens.numel():
+        raise InputError(f"The count of tokens must be from 1 to {tokens.numel()}, not {int(count)}.")
 
 
 def method_name(program: Program, name: str | None) -> str:

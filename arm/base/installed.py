@@ -14,12 +14,12 @@ from arm.base.errors import InputError
 
 
 @contextmanager
-def needing(purpose: str, requirement: str) -> Iterator[None]:
+def needing(purpose: str, requirement: str, label: str = "the full compiler, //arm:aot_compiler") -> Iterator[None]:
     """Goes around the import of an optional package."""
     try:
         yield
     except ImportError as error:
-        fix = f"With pip, install {requirement}. With Bazel, use the full compiler, //arm:aot_compiler."
+        fix = f"With pip, install {requirement}. With Bazel, use {label}."
         raise InputError(f"{purpose} needs a package that does not load ({error}). {fix}") from error
 
 

@@ -14,6 +14,7 @@ from arm.base.target import Target
 Io = Literal["float", "int8", "uint8", "int16"]
 CpuFallback = Literal["portable", "cortex-m", "error"]
 Precision = Literal["a8w8", "a16w8", "a8w4", "auto"]
+MIN_CONTEXT, MAX_CONTEXT = 16, 4096
 DEFAULT_MIN_SQNR_DB = 15.0
 FLOAT_MIN_SQNR_DB = 40.0  # Rounding in bfloat16 reaches about this. Anything worse is a fault.
 
@@ -27,6 +28,8 @@ class Options:
     precision: Precision = "auto"
     module_precision: Mapping[str, Precision] = field(default_factory=dict)  # By module path, children included.
     min_sqnr: float | None = None
+    max_loss: float | None = None  # In the unit of the model's task.
+    context: int | None = None  # The tokens in a cache.
     sram_limit: int | None = None
     cpu_fallback: CpuFallback = "portable"
     system_config: str | None = None
@@ -43,6 +46,10 @@ class Options:
                 raise InputError(f"{option.name}={value!r} is not {_described(option.type)}.")
         if self.sram_limit is not None and self.sram_limit <= 0:
             raise InputError(f"sram_limit={self.sram_limit} is not a number of bytes above 0.")
+        if self.max_loss is not None and self.max_loss <= 0:
+            raise InputError(f"max_loss={self.max_loss} is not a number above 0.")
+        if self.context is not None and not MIN_CONTEXT <= self.context <= MAX_CONTEXT:
+            raise InputError(f"context={self.context} is not a number of tokens from {MIN_CONTEXT} to {MAX_CONTEXT}.")
 
     @property
     def floor_db(self) -> float:

@@ -39,14 +39,16 @@ def add_compile_flags(parser: Parser) -> None:
     data: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
 
     add = parser.add_argument_group("model and data").add_argument
-    add("-m", "--model_name", metavar="MODEL", help="file.py, file.py:name, a .pt2, a pickled .pt, or a built-in name")
+    kinds = "file.py, file.py:name, a .pt2, a pickled .pt, hf:NAME, a Hugging Face folder, or a built-in name"
+    add("-m", "--model_name", metavar="MODEL", help=kinds)
     add("--model_input", metavar="INPUT", help="the example input: a variable's name, or a data file")
-    add("--calibration_data", **data, help="arrays, CSV, images or sound, or folders of them (default: the example)")
+    add("--calibration_data", **data, help="arrays, CSV, images, sound or text, or folders (default: the example)")
     add("--test_data", **data, help="held-out samples for the check, with or without labels")
     add("--image_resize", choices=("crop", "stretch"), default="crop", help="how to fit an image (default: crop)")
     add("--image_mean", type=numbers, metavar="R,G,B", help="subtracted from pixel / 255 (default: 0)")
     add("--image_std", type=deviations, metavar="R,G,B", help="what that is then divided by (default: 1)")
     add("--sample_rate", type=int, metavar="HZ", help="that the model was trained at; sound is resampled to it")
+    add("--context", type=int, metavar="N", help="the tokens that a Hugging Face model holds (default: 128)")
     add("-s", "--so_library", type=Path, metavar="FILE", help="a shared library of custom operators")
     add("--non_strict_export", action=on, help="do not try a strict export when the non-strict one fails")
 
@@ -68,6 +70,8 @@ def add_compile_flags(parser: Parser) -> None:
     add("--io", choices=get_args(Io), default="float", help="the type of inputs and outputs")
     floors = f"{DEFAULT_MIN_SQNR_DB:g}, or {FLOAT_MIN_SQNR_DB:g} in float"
     add("--min_sqnr", type=decibels, metavar="DB", help=f"fail below it (default: {floors})")
+    spared = "lose this much for smaller, faster weights: percent of perplexity, or points of word errors or top-1"
+    add("--max_loss", type=float, metavar="P", help=spared)
     add("--no_verify", action=on, help="skip the comparison with the float model")
 
     add = parser.add_argument_group("outputs").add_argument

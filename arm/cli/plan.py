@@ -17,8 +17,10 @@ from arm.frontend.files import (
     check_file,
     check_sample_rate,
     data_files,
+    is_pretrained,
     is_variable,
     model_stem,
+    processor_path,
     split_model_name,
 )
 
@@ -43,7 +45,8 @@ def make_plan(args: argparse.Namespace) -> Plan:
     program = _program_path(args, request)
     etrecord = program.with_name(f"{program.stem}_etrecord.bin") if args.etrecord or args.bundleio else None
     upstreams = ["input_0.pt", "output_ref_0.pt"] * bool(args.bundleio and args.intermediates)
-    check_outputs(args, [program, args.header, etrecord, *(args.intermediates / name for name in upstreams)], path)
+    beside = [etrecord, processor_path(program) if is_pretrained(args.model_name) else None]
+    check_outputs(args, [program, args.header, *beside, *(args.intermediates / name for name in upstreams)], path)
     if args.intermediates:
         check_writable(args.intermediates, folder=True)
     for flag in ("evaluate", "evaluate_config", "enable_qdq_fusion_pass"):
@@ -63,7 +66,9 @@ def check_inputs(args: argparse.Namespace) -> None:
 
 def check_outputs(args: argparse.Namespace, outputs: list[Path | None], model: Path | None) -> None:
     """Those, and the others that the flags name, must differ from each other and from every file that is read."""
-    data, _ = data_files([*(args.calibration_data or []), *(args.test_data or [])])
+    data, _ = data_files(
+        [*(args.calibration_data or []), *(args.test_data or [])], is_pretrained(args.model_name or "")
+    )
     taken = {os.path.realpath(path) for path in (model, args.model_input, args.so_library, args.config, *data) if path}
     of_a_run = (vars(args).get(flag) for flag in ("outputs", "firmware"))
     for path in filter(None, (*outputs, *of_a_run, *dict.fromkeys(args.report))):
@@ -80,6 +85,7 @@ def image_format(args: argparse.Namespace) -> ImageFormat:
 
 def _request(args: argparse.Namespace) -> Request:
     same = "quantize delegate io precision min_sqnr sram_limit cpu_fallback system_config memory_mode direct_drive"
+    same += " max_loss context"
     options = resolve_options(
         args.target,
         module_precision=dict(args.module_precision or ()),

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from typing import NoReturn
 from arm.base.errors import ArmError, CheckError, InputError, InternalError
 
 INTERRUPTED = 130
+_PATIENCE = 3  # Seconds of a stage before its time left is shown.
 _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))  # The cross-compiler prints these too.
 
 
@@ -121,8 +123,21 @@ def _import_torch() -> None:
 def show_progress(stage: str, done: int = 0, total: int = 0) -> None:
     """One line that rewrites itself, on a terminal only."""
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        count = f" {done}/{total}" if total else ""
+        count = f" {done}/{total}{_time_left(stage, done, total)}" if total else ""
         print(f"\r\033[K{stage[:1].upper()}{stage[1:]}{count}", end="", file=sys.stderr, flush=True)
+
+
+_started: dict[str, tuple[float, int]] = {}  # When each counted stage was first told of, and how far it was.
+
+
+def _time_left(stage: str, done: int, total: int) -> str:
+    if done <= 1 or stage not in _started:
+        _started[stage] = (time.monotonic(), done)
+    start, first = _started[stage]
+    if (elapsed := time.monotonic() - start) < _PATIENCE or done <= first:
+        return ""
+    minutes, seconds = divmod(round(elapsed / (done - first) * (total - done)), 60)
+    return f", {minutes}:{seconds:02} left"
 
 
 def conclude(summary: str, concerns: list[str], failure: str | None) -> None:

@@ -17,7 +17,7 @@ NAME = "arm-run"
 ENGINES = ("qemu", "simulator", "vulkan", "builtin", "reference")
 _FOR_A_FILE = {
     *("program", "method", "engine", "outputs", "firmware", "report", "target", "min_sqnr", "debug"),
-    *("model_input", "image_resize", "image_mean", "image_std", "sample_rate", "so_library"),
+    *("model_input", "image_resize", "image_mean", "image_std", "sample_rate", "so_library", "prompt", "max_tokens"),
 }
 
 
@@ -34,6 +34,10 @@ def _run(argv: list[str]) -> None:
     args = parser.parse(argv or EXAMPLE)
     if bool(args.program) == bool(args.model_name):
         parser.error("give either a .pte or .bpte file, or a model with --model_name, such as digits.")
+    if args.max_tokens is not None and (args.max_tokens < 1 or args.prompt is None):
+        parser.error("--max_tokens needs a number above 0, and --prompt.")
+    if args.prompt is not None and (args.model_input or args.method or args.outputs):
+        parser.error("--prompt makes its own calls. Leave out --model_input, --method and --outputs.")
     if args.program:
         _check_file_flags(parser, args)
         plan = None
@@ -55,6 +59,8 @@ def _parser() -> Parser:
     add = parser.add_argument_group("running").add_argument
     add("program", nargs="?", type=Path, metavar="FILE.pte", help="a compiled program, .pte or .bpte")
     add("--method", metavar="NAME", help="which of its methods runs (default: forward, or else its first)")
+    add("--prompt", metavar="TEXT", help="for a language model to continue, with its likeliest tokens")
+    add("--max_tokens", type=int, metavar="N", help="the most that it adds (default: until it ends the text)")
     add("--engine", choices=ENGINES, help="(default: the first that is installed and can run the program)")
     add("--outputs", type=Path, metavar="FILE.npz", help="the outputs, as output_0, output_1, ...")
     add("--firmware", type=Path, metavar="FILE.elf", help="where to leave what QEMU ran (default: beside the program)")

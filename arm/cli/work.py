@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from arm.api.check import compare
-from arm.api.compile import build, torch_source
+from arm.api.compile import build
 from arm.api.result import Result
-from arm.api.session import method_name, read_job, signature_of
+from arm.api.session import Session, method_name, read_job, signature_of
+from arm.api.sources import opened
 from arm.base.errors import InputError
 from arm.base.files import write_files
 from arm.base.target import TARGETS
@@ -29,8 +30,8 @@ from arm.engines.table import ENGINES, choose
 from arm.formats.needs import ETHOS_U, needs
 from arm.frontend.arrays import first_line
 from arm.frontend.data import DataFiles
-from arm.frontend.files import kind_of, model_stem
-from arm.frontend.models import load_model
+from arm.frontend.files import kind_of, model_stem, processor_path
+from arm.frontend.pretrained.processor import Processor
 from arm.frontend.samples import only_sample
 from arm.frontend.signature import Sample
 from arm.ir.memory import decoded, encoded
@@ -57,6 +58,10 @@ def run_model(plan: Plan) -> tuple[Report, str | None]:
         method = method_name(result.job.program, args.method)
         if result.failure:
             return result.report, result.failure
+        if _gives_text(result.job, args):
+            _run_for_text(result.job, plan.program, args, result.report)
+        if result.job.program.context:  # The compile has checked it on its task.
+            return result.report, None
         on_test_data = plan.request.test_data is not None and not args.model_input
         example = Sample(result.source.signatures[method].examples)
         samples = list(result.samples[method].labelled()) if on_test_data else [example]
@@ -82,6 +87,9 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
     report.update({"pte": str(args.program), "target": target})
     if args.min_sqnr is not None and not cases:
         raise InputError(f"{args.program}: --min_sqnr needs expected outputs. Give a .bpte without --model_input.")
+    if _gives_text(job, args):
+        _run_for_text(replace(job, target=TARGETS.get(target or "")), args.program, args, report)
+        return report, None
     calls = [case.inputs for case in cases] or [_given_input(method, args, report)]
     outputs = _run(replace(job, target=TARGETS.get(target or "")), name, calls, args.program, args, report)
     failure = None
@@ -104,10 +112,11 @@ def _compiled(plan: Plan) -> Iterator[Result]:
     """Compiles and writes. The user's modules can be imported for as long as the context lasts."""
     _load_library(plan.args.so_library)
     show_progress("loading the model")
-    with load_model(plan.args.model_name, plan.args.model_input, plan.request.images, plan.args.sample_rate) as model:
+    example = plan.args.model_input
+    with opened(plan.args.model_name, example, plan.request) as source:
         with drafting(plan.request.options) as draft:
             request = replace(plan.request, options=draft.options)
-            result = build(torch_source({"forward": model}, request), request, show_progress)
+            result = build(source, request, show_progress)
             method_name(result.job.program, getattr(plan.args, "method", None))
             draft.has_failed = bool(result.failure)
             _write_outputs(plan, result)
@@ -126,10 +135,10 @@ def _load_library(path: Path | None) -> None:
 def _write_outputs(plan: Plan, result: Result) -> None:
     """After a failed check only the reports are written."""
     show_progress("writing")
-    files = {}
+    files: dict[Path, bytes | str] = {}
     if not result.failure:
         result.report["pte"] = str(plan.program)
-        files[plan.program] = result.render(plan.program)
+        files |= {plan.program: result.render(plan.program), **result.companions(plan.program)}
         if plan.args.header:
             files[plan.args.header] = result.render(plan.args.header, ".h")
         if plan.etrecord:
@@ -184,6 +193,27 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
         with suppress(InputError):
             return read(is_raw=True)
     return read(is_raw=False)
+
+
+def _gives_text(job: Job, args: argparse.Namespace) -> bool:
+    if (args.prompt is not None or args.max_tokens) and not (job.program.context and "prefill" in job.program.methods):
+        raise InputError("--prompt and --max_tokens are for a language model that was compiled from Hugging Face.")
+    is_sound = bool(args.model_input) and kind_of(Path(args.model_input)) == "sound"
+    return args.prompt is not None or (is_sound and bool(job.program.context) and "encode" in job.program.methods)
+
+
+def _run_for_text(job: Job, program: Path, args: argparse.Namespace, report: Report) -> None:
+    processor, context = Processor.read(processor_path(program)), job.program.context or 0
+    show_progress("running")
+    report["engine"] = engine = choose(job, [args.engine] if args.engine else ["simulator", *ENGINES])
+    session = Session.on(job.program, ENGINES[engine].start(job))
+    if args.prompt is None:
+        report["text"] = processor.transcribe(session, Path(args.model_input), context)
+    else:
+        chunk, warn = job.program.methods["prefill"].inputs[0].numel, report["warnings"].append
+        report["text"] = processor.generate(session, args.prompt, args.max_tokens, context, chunk, warn)
+        report["prefix_tokens"] = processor.prefix
+    write_files({path: render_report(report, path) for path in args.report})
 
 
 def _run(

@@ -21,6 +21,7 @@ from arm.compiler.passes.loops import trim_loops
 from arm.compiler.placement import describe_layers, idle_calls, lookups_on_cpu, place, with_folded
 from arm.compiler.quantization.equalize import equalize_channels
 from arm.compiler.quantization.float_steps import with_float_steps
+from arm.compiler.quantization.for_logits import Goal, quantize_for_logits
 from arm.compiler.quantization.quantize import quantize, repaired
 from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.undelegated import quantize_cpu_layers
@@ -63,21 +64,25 @@ class _Attempt:
 
 
 @torch.no_grad()
-def compile_program(source: Source, options: Options, samples: Calls, progress: Progress = silent) -> Compiled:
-    """`samples` is read several times."""
+def compile_program(
+    source: Source, options: Options, samples: Calls, progress: Progress = silent, goal: Goal | None = None
+) -> Compiled:
+    """`samples` is read several times. With a `goal` they are a task's, which has chosen them."""
     progress("tracing")
     warnings: list[str] = []
     keep = keeps(options.quantize) if options.delegate else partial(stays_whole, options.target)
     with dumping(options, progress) as (runner, delegates):
         traced = runner.run("import", source.trace, keep, warnings.append)
         calibration = CalibrationSet()
-        if options.quantize:
+        if goal:
+            calibration = CalibrationSet(dict(samples), {method: len(each) for method, each in samples.items()})
+        elif options.quantize:
             progress("choosing samples")
             names = {method: signature.names for method, signature in source.signatures.items()}
             calibration = calibration_set(traced, samples, names, has_scales=bool(source.stand_in_samples()))
         on_cpu = _not_yet_on_cpu(dict.fromkeys(calibration.growing, _GROWING), {})
         on_cpu |= needing_64_bits(traced, calibration.samples or samples) if options.delegate else {}
-        attempt, program = _Pipeline(traced, options, calibration.samples, runner).run(on_cpu)
+        attempt, program = _Pipeline(traced, options, calibration.samples, runner, goal).run(on_cpu)
         if options.cpu_fallback == "error":
             _refuse_cpu_operators(program.union())
         delegates += program.delegates()
@@ -92,6 +97,7 @@ class _Pipeline:
     options: Options
     samples: Calls
     runner: PassRunner
+    goal: Goal | None
 
     def __post_init__(self) -> None:
         self.imported = list(self.runner.dumps)
@@ -133,6 +139,8 @@ class _Pipeline:
         program = run("lower_to_tosa", lower_to_tosa, self.traced, target, options.quantize, on_cpu)
         quantized = self.quantized(program, backends[0]) if options.quantize else None
         program = quantized.program if quantized else self.optimized(program, backends[0])
+        if quantized and len(program.methods) > 1:
+            program = run("prepare_link", backends[0].prepare_link, program)
         if options.quantize and not options.delegate:
             program = run("quantize_cpu_layers", quantize_cpu_layers, program, self.samples, target)
         if not any(backend.target.has_gather for backend in backends):
@@ -152,6 +160,10 @@ class _Pipeline:
             even = self.runner.run("equalize_channels", equalize_channels, lowered, self.samples, self.options)
             return None if even is lowered else of(even)
 
+        if self.goal:
+            return quantize_for_logits(
+                self.optimized(lowered, backend), self.samples, self.goal, self.options, self.runner
+            )
         return repaired(of(lowered), equalized, self.options, self.runner) if self.options.delegate else of(lowered)
 
     def fitted(self, attempt: _Attempt) -> Program:

@@ -12,7 +12,7 @@ from arm.base.errors import InputError
 from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
 from arm.formats.needs import method_plans
-from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, scale_prefix
+from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, LIMIT, scale_prefix
 from arm.formats.tensors import DTYPES, from_bytes, value_of
 from arm.ir.attributes import Branch, Call, InputRef, Limits, Trips
 from arm.ir.graph import Graph, Node, Origin, Quant, Value
@@ -63,17 +63,16 @@ class _Reader:
         for index, (_, initial) in self.states.items():
             extra = self.values[index][1]["extra_tensor_info"] or {}
             names.append(extra.get("fully_qualified_name") or f"state_{index}")
-            states.setdefault(names[-1], State(names[-1], initial))
+            states.setdefault(names[-1], State(names[-1], initial, limit=self._constant(names[-1] + LIMIT)))
         return Method(Graph(inputs, self.nodes, outputs), tuple(names))
 
     def _quant(self, name: str) -> Quant | None:
-        methods = {plan["name"]: plan for plan in self.file["execution_plan"]}
-        name = scale_prefix(self.plan["name"]) + name
-        if f"{name}_scale" not in methods:
-            return None
-        plans = (methods[f"{name}_scale"], methods[f"{name}_zp"])
-        scale, zero_point = (plan["values"][plan["outputs"][0]]["val"][1]["value"] for plan in plans)
-        return Quant(float(scale), int(zero_point))
+        scale, zero_point = (self._constant(scale_prefix(self.plan["name"]) + name + end) for end in ("_scale", "_zp"))
+        return None if scale is None else Quant(float(scale), int(zero_point))
+
+    def _constant(self, method: str) -> Any:
+        plan = next((plan for plan in self.file["execution_plan"] if plan["name"] == method), None)
+        return plan and plan["values"][plan["outputs"][0]]["val"][1]["value"]
 
     def _run(self, at: int, end: int) -> None:
         while at < end:

@@ -22,6 +22,7 @@ from arm.ir.program import CONVERTS_UNITS, DelegateCall, Method, Program
 # Compile specs of ours, each a u32 that is left out when it is 0.
 INPUT_COUNT = "input_count"
 FAST_SCRATCH_BYTES = "fast_scratch_bytes"
+LIMIT = ".limit"  # After a state's name, that of the constant method with its limit.
 
 _BEFORE_FIRST_STEP = -1
 _DYNAMIC_BOUND = 1
@@ -100,6 +101,7 @@ def _constant_methods(program: Program) -> dict[str, float | int]:
             for i, quant in ((i, value.quant) for i, value in enumerate(values) if value.quant):
                 constants[f"{scale_prefix(name)}{side}{i}_scale"] = float(quant.scale)
                 constants[f"{scale_prefix(name)}{side}{i}_zp"] = int(quant.zero_point)
+    constants |= {name + LIMIT: state.limit for name, state in program.states.items() if state.limit is not None}
     if list(program.methods) != ["forward"]:
         constants["method_count"] = len(program.methods)
     return constants

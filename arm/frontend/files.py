@@ -17,11 +17,13 @@ _SUFFIXES = {
     "raw": (".bin",),
     "table": (".csv", ".tsv"),
     "sound": (".wav", ".flac"),
+    "text": (".txt",),
 }
 # Pillow only recognises these, or hands them to another program to run.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
+HUB_PREFIX = "hf:"
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
 MAX_INPUT_BYTES = 1 << 30
@@ -72,8 +74,20 @@ def check_operator_count(name: str, operators: int) -> None:
         raise InputError(f"{name}: the model has more than {MAX_OPERATORS:,} operators. {fix}")
 
 
+def is_pretrained(name: str) -> bool:
+    """Whether it is a model's name on the Hugging Face hub, or a folder that holds such a model."""
+    return name.startswith(HUB_PREFIX) or os.path.isfile(os.path.join(name, "config.json"))
+
+
+def processor_path(program: Path) -> Path:
+    """Of the file with the tokenizer, for a program that has one."""
+    return program.with_name(f"{program.stem}_processor.zip")
+
+
 def split_model_name(name: str) -> tuple[Path | None, str | None]:
-    """The file and the variable of `file.py:variable`. A built-in model has no file."""
+    """The file and the variable of `file.py:variable`. A built-in or a pretrained model has no file."""
+    if is_pretrained(name):
+        return None, None
     if match := re.fullmatch(r"(.+\.py):([\w.]+)", name, re.IGNORECASE):
         return Path(match[1]), match[2]
     if Path(name).suffix.lower() in MODEL_SUFFIXES:
@@ -82,13 +96,14 @@ def split_model_name(name: str) -> tuple[Path | None, str | None]:
         return None, None
     raise InputError(
         f"{name}: not a kind of model that can be compiled. Give a PyTorch model as file.py, file.py:name, "
-        "a .pt2 from torch.export.save or a .pt from torch.save(model)."
+        "a .pt2 from torch.export.save or a .pt from torch.save(model); or a Hugging Face model as hf:NAME or as a "
+        "folder with its config.json."
     )
 
 
 def model_stem(name: str) -> str:
     path, _ = split_model_name(name)
-    return path.stem if path else name
+    return path.stem if path else os.path.basename(os.path.abspath(name.removeprefix(HUB_PREFIX)))
 
 
 def is_variable(model_input: str) -> bool:
@@ -105,27 +120,31 @@ def image_formats() -> dict[str, str]:
 
 
 def kind_of(path: Path) -> str | None:
-    """ "tensors", "raw", "table", "sound", "image", or None if it is not a data file."""
+    """ "tensors", "raw", "table", "sound", "text", "image", or None if it is not a data file."""
     suffix = path.suffix.lower()
     kind = next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
     return kind or ("image" if suffix in image_formats() else None)
 
 
-def data_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+def data_files(paths: Iterable[Path], takes_text: bool = False) -> tuple[list[Path], list[Path]]:
     """The files named and those in the folders named, with numbers ordered by value; and the folders' other files."""
-    kinds = f"{', '.join(chain(*_SUFFIXES.values()))} or an image"
+
+    def is_data(path: Path) -> bool:
+        return kind_of(path) not in (None, None if takes_text else "text")
+
+    kinds = f"{', '.join(each for each in chain(*_SUFFIXES.values()) if is_data(Path('a' + each)))} or an image"
     files, others = list[Path](), list[Path]()
     for path in paths:
         if path.is_dir():
             found = sorted(_walk(path), key=_natural_order)
-            if not any(map(kind_of, found)):
+            if not any(map(is_data, found)):
                 such = "".join(f", only such as {file.name}" for file in found[:1])
                 raise InputError(f"{path}: the folder has no data files{such}. Put samples in it, as {kinds}.")
-            files += filter(kind_of, found)
-            others += filterfalse(kind_of, found)
+            files += filter(is_data, found)
+            others += filterfalse(is_data, found)
         elif not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path, which is taken from {Path.cwd()}.")
-        elif not kind_of(path):
+        elif not is_data(path):
             raise InputError(f"{path}: not a kind of data file that can be read. Save it as {kinds}.")
         else:
             files.append(path)

@@ -37,13 +37,8 @@ def rate_for(clips: Sequence[Path], signature: Signature, warn: Callable[[str], 
 
 def read_sound(path: Path, signature: Signature, rate: int) -> torch.Tensor:
     """A batch of windows in a row. A last one that would be mostly silence is left out."""
-    soundfile, soxr = _libraries()
-    with reading(path), path.open("rb") as file:
-        sound, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
-    example = signature.examples[0]
-    length, channels = _layout(path, signature, sound.shape[1])
-    sound = sound.mean(1, keepdims=True) if channels == 1 else sound
-    sound = sound if own_rate == rate else soxr.resample(sound, own_rate, rate)
+    example, (length, channels) = signature.examples[0], _layout(path, signature, _facts(path).channels)
+    sound = _read(path, rate, is_mono=channels == 1)
     windows = np.zeros((max(1, round(len(sound) / length)) * length, channels), np.float32)
     windows[: len(sound)] = sound[: len(windows)]
     batch = torch.from_numpy(windows).view(-1, length, channels)
@@ -51,6 +46,19 @@ def read_sound(path: Path, signature: Signature, rate: int) -> torch.Tensor:
     if not example.is_floating_point():
         batch = (batch * 32768).round().clamp(-32768, 32767).to(torch.int16)
     return batch.reshape(-1, *example.shape)
+
+
+def read_mono(path: Path, rate: int) -> Any:
+    _facts(path)
+    return _read(path, rate, is_mono=True)[:, 0]
+
+
+def _read(path: Path, rate: int, is_mono: bool) -> Any:
+    soundfile, soxr = _libraries()
+    with reading(path), path.open("rb") as file:
+        sound, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
+    sound = sound.mean(1, keepdims=True) if is_mono else sound
+    return sound if own_rate == rate else soxr.resample(sound, own_rate, rate)
 
 
 def _layout(path: Path, signature: Signature, channels: int) -> tuple[int, int]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from arm.frontend.signature import Inputs, Signature
+from arm.frontend.task import Task
 from arm.frontend.trace_recorder import Keep
+from arm.ir.passes import Progress
 from arm.ir.program import Program
 
 Reference = Callable[[Inputs, str], Sequence[Tensor]]  # Calls a method of the model itself.
@@ -31,6 +33,9 @@ class Source(Protocol):
 
     def stand_in_samples(self) -> Mapping[str, list[Inputs]] | None:
         """For a model that brings its own scales, and so needs no calibration data."""
+
+    def task(self, calibration: Any, test: Any, progress: Progress) -> Task | None:
+        """For a model that reads its own kind of data, and has its own measure."""
 
     def check_weights(self) -> None:
         """Raises InputError for any that cannot be quantized."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,9 +17,11 @@ from arm.frontend.export import arguments, example_inputs, export, is_quantized,
 from arm.frontend.model import Model
 from arm.frontend.signature import Inputs, Signature, check_finite
 from arm.frontend.source import Reference
+from arm.frontend.task import Task
 from arm.frontend.trace import buffers_of, trace
 from arm.frontend.trace_recorder import Keep
 from arm.frontend.training import check_eval_mode
+from arm.ir.passes import Progress
 from arm.ir.program import Program, State
 
 
@@ -66,6 +69,9 @@ class TorchSource:
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         has_scales = any(map(is_quantized, self.exported.values()))
         return {name: spanning_samples(each) for name, each in self.exported.items()} if has_scales else None
+
+    def task(self, calibration: Any, test: Any, progress: Progress) -> Task | None:
+        return None
 
     def check_weights(self) -> None:
         for name, tensor in (pair for each in self.exported.values() for pair in each.named_parameters()):

@@ -27,6 +27,13 @@ T = TypeVar("T", covariant=True)
 class Rereadable(Sized, Iterable[T], Protocol[T]): ...
 
 
+class Step(tuple[Tensor, ...]):
+    """The inputs of a call, and its place in a run."""
+
+    time: float | None = None  # Among the calls of all methods, if that is given.
+    restarts = False  # The state goes back to its initial value before it.
+
+
 Calls = Mapping[str, Rereadable[Sequence[Tensor]]]  # The inputs of some calls of each method.
 Visitor = Callable[[Value, Tensor], Tensor]
 Evaluator = Callable[[Node, Sequence[Tensor]], Sequence[Tensor]]
@@ -119,14 +126,22 @@ class Executor:
         with torch.no_grad():
             given = [*inputs, *(self.states[name] for name in called.states)]
             results = [tensor.clone() for tensor in run(called.graph, given, visit, self.evaluate)]
-        self.states.update(zip(called.states, results[len(called.outputs) :]))
+        stored = dict(zip(called.states, results[len(called.outputs) :]))
+        for name, tensor in stored.items():
+            if (limit := self.program.states[name].limit) is not None and tensor.max() > limit:
+                raise cache_full(limit)
+        self.states.update(stored)
         return results[: len(called.outputs)]
+
+
+def cache_full(limit: int) -> InputError:
+    return InputError(f"The cache of {limit} tokens is full. Reset the program, or compile it with a larger --context.")
 
 
 def interleaved(
     samples: Mapping[str, Rereadable[T]], program: Program, *executors: Executor
 ) -> Iterator[tuple[str, T]]:
-    """The calls of all methods in one order, in which each method's are evenly spread.
+    """The calls of all methods in one order, in which each method's are evenly spread unless they have times.
 
     A method that only reads the state is called as often as any other, so that it meets every state. On a tie, those
     that need least of the others come first and the default last, as `encode` or `prefill` comes before `decode`.
@@ -136,12 +151,13 @@ def interleaved(
     def timed(method: str) -> Iterator[tuple[float, str, T]]:
         calls = max(map(len, samples.values())) if program.methods[method].only_reads_state else len(samples[method])
         again = chain.from_iterable(repeat(samples[method], calls))
-        return ((at / calls, method, sample) for at, sample in zip(range(calls), again))
+        for at, sample in zip(range(calls), again):
+            yield sample.time if isinstance(sample, Step) and sample.time is not None else at / calls, method, sample
 
     methods = program.methods
     order = sorted(samples, key=lambda name: (methods[name].borrowed_states, methods[name] is program.default))
     for _, method, sample in heapq.merge(*map(timed, order), key=lambda call: call[0]):
-        for executor in executors if getattr(sample, "restarts", False) else ():
+        for executor in executors if isinstance(sample, Step) and sample.restarts else ():
             executor.reset()
         yield method, sample
 

@@ -65,6 +65,7 @@ class State:
     name: str
     initial: Tensor  # Also gives the type.
     quant: Quant | None = None
+    limit: int | None = None  # Of an int32 that counts the tokens in a cache. A call that takes it further fails.
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,11 @@ class Program:
     @property
     def default(self) -> Method:
         return next(iter(self.methods.values()))
+
+    @property
+    def context(self) -> int | None:
+        """How many tokens its cache holds, if it has one."""
+        return next((state.limit for state in self.states.values() if state.limit), None)
 
     def mapped(self, rewrite: Callable[[Graph], Graph]) -> Program:
         return replace(self, methods={name: replace(m, graph=rewrite(m.graph)) for name, m in self.methods.items()})

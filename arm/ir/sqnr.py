@@ -34,3 +34,9 @@ def sqnr_db(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
     for pair in zip(expected, actual, strict=True):
         total.add(*pair)
     return total.decibels
+
+
+def divergence(expected: Tensor, actual: Tensor) -> float:
+    """Kullback-Leibler's, in nats, between the probabilities that two sets of logits give. The mean over their rows."""
+    wanted, got = (logits.double().log_softmax(-1) for logits in (expected, actual))
+    return float((wanted.exp() * (wanted - got)).nan_to_num(0.0, math.inf).sum(-1).mean())

@@ -76,6 +76,13 @@ class StepFacts(TypedDict):
     instructions: int
 
 
+class TaskFacts(TypedDict):
+    metric: str
+    float: float
+    compiled: float
+    samples: int
+
+
 class Report(MethodFacts):
     version: int
     model: str | None
@@ -97,6 +104,8 @@ class Report(MethodFacts):
     top1_agreement: float | None
     top1_accuracy: float | None
     float_top1_accuracy: float | None
+    task: TaskFacts | None
+    prefix_tokens: list[int] | None
     ram_bytes: int
     planned_bytes: int
     scratch_bytes: int
@@ -111,3 +120,4 @@ class Report(MethodFacts):
     instructions: int | None
     steps: list[StepFacts] | None
     firmware: str | None
+    text: str | None

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from arm.ir.program import NOT_DELEGATED
-from arm.report.schema import CpuOp, LayerFacts, Report, TensorFacts
+from arm.report.schema import CpuOp, LayerFacts, Report, TaskFacts, TensorFacts
 
 _LISTED_OPERATORS = 8
 _PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "tosa": "TOSA"}
@@ -32,6 +32,7 @@ def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, s
         ("Engine", report["engine"]),
         ("Accuracy", _accuracy(report)),
         ("Strictly", _strictly(report)),
+        ("Task", report["task"] and task_text(report["task"])),
         ("Top-1", _top1(report)),
         ("Delegates", _checks(report)),
         ("Cycles", f"{' and '.join(cycles)} on the NPU, by Vela's estimate" if cycles else None),
@@ -39,6 +40,7 @@ def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, s
         ("RAM", _ram(report)),
         ("Flash", size_text(report["flash_bytes"]) + ", to be copied to SRAM" * bool(report["weights_in_ram_bytes"])),
         ("Firmware", report["firmware"]),
+        ("Text", report["text"]),
     ]
     return [(label, text) for label, text in rows if text]
 
@@ -55,6 +57,12 @@ def size_text(size: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def task_text(task: TaskFacts) -> str:
+    unit, noun = {"perplexity": ("", "token"), "word error rate": ("%", "word")}.get(task["metric"], ("%", "sample"))
+    figures = f"{task['compiled']:.2f}{unit} against {task['float']:.2f}{unit} in float"
+    return f"{task['metric']} {figures}, on {counted(task['samples'], noun)}"
 
 
 def tensor_text(tensor: TensorFacts) -> str:

@@ -13,7 +13,7 @@ from arm.compiler.passes.sums import lower_sums
 from arm.formats.tosa_file import serialize
 from arm.ir.graph import Graph
 from arm.ir.passes import Pass, PassRunner
-from arm.ir.program import Delegate
+from arm.ir.program import Delegate, Program
 
 Measure = Callable[[Graph], float]  # The cycles of a small float graph, once it is quantized, by `estimate`.
 
@@ -39,6 +39,10 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
         """Of a legal graph. It may trade cycles for scratch to fit in `room` bytes. Raises Unsupported."""
+
+    def prepare_link(self, program: Program) -> Program:
+        """An equal integer program, whose methods' payloads will have more in common."""
+        return program
 
     def link(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
         """The payloads of several methods, with equal weights in one place."""

@@ -13,6 +13,7 @@ from arm.ir.operators import CONVOLUTIONS
 from arm.ir.passes import rebuild, rewrites, sole_readers
 
 _MASK = -1e8  # Added to any score, this is as good as put in its place.
+_SEEN_THROUGH = ("reshape", "transpose", "gather")
 
 
 class Affine(NamedTuple):
@@ -80,7 +81,7 @@ def fold_outputs(graph: Graph, b: Builder) -> Graph:
 
 
 def _peeled(b: Builder, value: Value) -> Affine | None:
-    """The last affine step before `value`, seen through the reshapes and transposes that follow it."""
+    """The last affine step before `value`, seen through the reshapes, transposes and lookups that follow it."""
     if move := producer(value, "reshape", "transpose"):
         inner = _peeled(b, move.inputs[0])
         if inner is None:
@@ -90,6 +91,8 @@ def _peeled(b: Builder, value: Value) -> Affine | None:
             for factor in inner[1:]
         ]
         return Affine(b.copy(move, [inner.source])[0], *factors)
+    if (rows := producer(value, "gather")) and (inner := _peeled(b, rows.inputs[0])) and (each := _by_channel(inner)):
+        return Affine(b.gather(inner.source, rows.inputs[1]), *each)
     return as_affine(value.node.op, value.node.inputs) if value.node else None
 
 
@@ -98,7 +101,7 @@ def fold_inputs(graph: Graph, b: Builder) -> Graph:
     users, outputs = graph.users(), set(graph.outputs)
     feeds_only_convolutions: set[Value] = set()
     for node in reversed(graph.nodes):
-        passes_on = node.op in ("reshape", "transpose") or as_affine(node.op, node.inputs)
+        passes_on = (node.op in _SEEN_THROUGH and node.inputs[0].data is None) or as_affine(node.op, node.inputs)
         if node.op == "conv2d" or (passes_on and node.output in feeds_only_convolutions):
             source = next(value for value in node.inputs if value.data is None)
             users[source].remove(node)
@@ -107,7 +110,7 @@ def fold_inputs(graph: Graph, b: Builder) -> Graph:
 
     def is_spent(old: Value) -> bool:
         """Whether folding the affine step behind `old` removes that step."""
-        while move := producer(old, "reshape", "transpose"):
+        while move := producer(old, *_SEEN_THROUGH):
             old = move.inputs[0]
         return old in feeds_only_convolutions
 

@@ -1,5 +1,7 @@
 """Runs the float program on samples, and observes the values that will need a scale."""
 
+from collections.abc import Iterable, Sequence
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,10 @@ from arm.ir.passes import Progress
 from arm.ir.program import Program
 
 
-def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: Progress) -> dict[Value, Observer]:
+def calibrate(
+    program: Program, samples: Calls, skipped: set[Value], progress: Progress, twins: Iterable[Sequence[Value]] = ()
+) -> dict[Value, Observer]:
+    """Each group of `twins` has one observer."""
     graph, executor = program.union(), Executor(program)
     maskable = before_softmax(graph, or_maximum=True)
     for state in (set(program.values_of(name)) for name in program.states):
@@ -29,6 +34,9 @@ def calibrate(program: Program, samples: Calls, skipped: set[Value], progress: P
         for value in (*graph.inputs, *(value for node in graph.nodes for value in node.outputs))
         if (value.dtype == torch.float32 or value in cast) and (value not in skipped or value in convolved)
     }
+    for group in ([value for value in group if value in observers] for group in twins):
+        if len({(observers[value].may_be_masked, observers[value].by_channel) for value in group}) == 1:
+            observers |= dict.fromkeys(group, observers[group[0]])
 
     def visit(value: Value, tensor: Tensor) -> Tensor:
         if (observer := observers.get(value)) and tensor.numel():

@@ -89,8 +89,21 @@ def unobserved(graph: Graph) -> set[Value]:
     return {value for value in clamped if producer(value, *CONVOLUTIONS)}
 
 
-def wide_values(graph: Graph, seeds: Iterable[Value], states: Iterable[Sequence[Value]]) -> set[Value]:
-    """The seeds, the inputs of wide nodes, and every value that must have their width."""
+def with_same_scale(graph: Graph, values: Iterable[Value]) -> set[Value]:
+    """Those, and all that hold the same integers."""
+    pending, users, found = list(values), graph.users(), set[Value]()
+    for value in pending:
+        if value not in found and value.data is None and is_float(value):
+            found.add(value)
+            for node in filter(None, (value.node, *users.get(value, ()))):
+                pending += (*node.inputs, node.output) if passes_through(node) or node.op in SHARE_SCALE else ()
+    return found
+
+
+def wide_values(
+    graph: Graph, seeds: Iterable[Value], states: Iterable[Sequence[Value]], narrow: Collection[Value] = ()
+) -> set[Value]:
+    """The seeds, the inputs of wide nodes, and every value that must have their width. None of them is `narrow`."""
     implied: dict[Value, list[Value]] = {}
     for state in states:
         for value in state:
@@ -109,7 +122,7 @@ def wide_values(graph: Graph, seeds: Iterable[Value], states: Iterable[Sequence[
     wide: set[Value] = set()
     while pending:
         value = pending.pop()
-        if value not in wide:
+        if value not in wide and value not in narrow:
             wide.add(value)
             pending += implied.get(value, ())
     return wide

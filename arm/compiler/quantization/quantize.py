@@ -10,14 +10,21 @@ from torch import Tensor
 from arm.base.errors import blaming
 from arm.base.options import Options, Precision
 from arm.compiler.quantization.calibrate import calibrate
-from arm.compiler.quantization.formats import Formats, is_float, passes_through, unobserved, wide_values
+from arm.compiler.quantization.formats import (
+    Formats,
+    is_float,
+    passes_through,
+    unobserved,
+    wide_values,
+    with_same_scale,
+)
 from arm.compiler.quantization.loops import quantize_loops
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.quantization.powers import PowerFinder, Powers
 from arm.compiler.quantization.quantized import Quantized
 from arm.compiler.quantization.sensitivity import by_noise_per_cost, shared_scale_warnings
 from arm.compiler.quantization.to_integers import Choices, to_integers
-from arm.compiler.quantization.weights import quantize_weights
+from arm.compiler.quantization.weights import Strategy, quantize_weights, round_to_nearest
 from arm.compiler.samples.selection import for_checking
 from arm.ir.builder import producer
 from arm.ir.graph import Graph, Origin, Value
@@ -40,13 +47,13 @@ def precision_of(origin: Origin, options: Options) -> Precision:
     return options.module_precision[max(paths, key=len)] if paths else options.precision
 
 
-def _values_of(source: Program, options: Options, precision: Precision) -> list[Value]:
+def values_of(source: Program, options: Options, precision: Precision) -> list[Value]:
     nodes = (node for node in source.union().nodes if precision_of(node.origin, options) == precision)
     values = (value for node in nodes if node.op != "call" for value in (*node.inputs, *node.outputs))
     return [value for value in dict.fromkeys(values) if is_float(value) and value.data is None]
 
 
-class _Search:
+class Search:
     """Quantizes the weights once. Each attempt then lowers the activations, with some in int16."""
 
     def __init__(
@@ -57,6 +64,7 @@ class _Search:
         checked: Calls,
         options: Options,
         runner: PassRunner,
+        strategy: Strategy = round_to_nearest,
     ) -> None:
         self.source, self.seen, self.powers, self.checked, self.options = source, seen, powers, checked, options
         self.new: dict[Value, Value] = {}  # From the source's values to those of `program`.
@@ -64,7 +72,7 @@ class _Search:
         with_means = {v: each for v, each in seen.items() if v not in powers.values and v not in powers.precise}
 
         def round_weights(graph: Graph) -> Graph:
-            return quantize_weights(graph, options.target, with_means, self.weight_bits, self.new)
+            return quantize_weights(graph, options.target, with_means, self.weight_bits, self.new, strategy)
 
         self.program = runner.run("quantize_weights", source.mapped, round_weights)
         self.graph, self.observers = self.program.union(), {self.new.get(v, v): seen for v, seen in self.seen.items()}
@@ -78,18 +86,20 @@ class _Search:
     def weight_bits(self, origin: Origin) -> int:
         return 4 if precision_of(origin, self.options) == "a8w4" else 8
 
-    def attempt(self, asked: Iterable[Value]) -> Quantized:
+    def attempt(self, asked: Iterable[Value], narrow: Iterable[Value] = ()) -> Quantized:
+        """The values that are `asked` for have 16 bits, but for those that must have the scale of a `narrow` one."""
         graph, precise = self.graph, {*asked, *self.powers.precise}
         precise, powers = ({self.new.get(v, v) for v in each} for each in (precise, self.powers.values))
         states = _joined([*self.states.values(), *passed_around(graph)])
         for node in graph.nodes:
             if (passes_through(node) or node.op in SHARE_SCALE) and not precise.isdisjoint(node.inputs):
                 precise.add(node.output)
+        narrow = with_same_scale(graph, (self.new.get(value, value) for value in narrow))
         seeds = precise | {value for value, observer in self.observers.items() if observer.is_masked}
         for node in graph.nodes if self.keeps_scales else ():
             if node.op in ("to_integer", "from_integer") and torch.int16 in (node.output.dtype, node.inputs[0].dtype):
                 seeds |= set(filter(is_float, (*node.inputs, *node.outputs)))
-        formats = Formats(graph, self.observers, wide_values(graph, seeds, states), states)
+        formats = Formats(graph, self.observers, wide_values(graph, seeds, states, narrow), states)
         held = {name: formats[values[0]] for name, values in self.states.items()}
         choices = Choices(formats, precise, self.keeps_scales, self.options.io, held, powers)
         program, fixed, plain = to_integers(self.program, choices, self.options.target)
@@ -99,8 +109,8 @@ class _Search:
         return Quantized(self.source, program, fixed, plain, self.checked, self.keeps_scales)
 
     def best(self) -> Quantized:
-        asked = _values_of(self.source, self.options, "a16w8")
-        first, candidates = self.attempt(asked), _values_of(self.source, self.options, "auto")
+        asked = values_of(self.source, self.options, "a16w8")
+        first, candidates = self.attempt(asked), values_of(self.source, self.options, "auto")
         if self.keeps_scales or not candidates:
             return first
         best = self.widened(first, asked, candidates)
@@ -167,7 +177,7 @@ def quantize(source: Program, samples: Calls, options: Options, runner: PassRunn
     runner.progress("quantizing")
 
     def with_powers(powers: Powers) -> Quantized:
-        search = _Search(source, seen, powers, for_checking(samples, source), options, runner)
+        search = Search(source, seen, powers, for_checking(samples, source), options, runner)
         with blaming("the pass quantize_activations"):
             result = search.best()
         runner.run("quantize_activations", lambda: result.program)
@@ -176,7 +186,7 @@ def quantize(source: Program, samples: Calls, options: Options, runner: PassRunn
 
     with blaming("the pass quantize_activations"):
         finder = PowerFinder(source, seen, options)
-        asked = finder.asked_for(set(_values_of(source, options, "a16w8")))
+        asked = finder.asked_for(set(values_of(source, options, "a16w8")))
         needed = asked | finder.often_faint()
     if needed.values == asked.values:
         return with_powers(needed)

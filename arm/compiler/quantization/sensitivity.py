@@ -51,7 +51,7 @@ def _noise_at_outputs(
         outputs = []
         for name, method in program.methods.items():
             given = (*sample[name], *(program.states[state].initial for state in method.states))
-            outputs += run(_differentiable(method.graph), [x.clone() for x in given], visit)
+            outputs += run(differentiable(method.graph), [x.clone() for x in given], visit)
         if not (live := [y for y in outputs if y.requires_grad]):
             return []
         terms = [(y * torch.randn(y.shape, generator=generator)).sum() / (y.detach().norm() + 1e-30) for y in live]
@@ -66,7 +66,7 @@ def _cost(value: Value) -> int:
     return (lookup.inputs[0] if lookup else value).numel + _COST_OF_ANY_LAYER
 
 
-def _differentiable(graph: Graph) -> Graph:
+def differentiable(graph: Graph) -> Graph:
     """Autograd refuses to keep the constants that tracing made in inference mode, so they are copied."""
     for value in graph.users():
         if value.data is not None and value.data.is_inference():

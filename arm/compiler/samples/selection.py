@@ -10,7 +10,7 @@ from torch import Tensor
 
 from arm.base.spool import Spool
 from arm.ir.graph import Node
-from arm.ir.interpreter import Calls, Rereadable
+from arm.ir.interpreter import Calls, Rereadable, Step
 from arm.ir.operators import CONVOLUTIONS
 from arm.ir.program import Program
 from arm.ir.strict_sqnr import Trial
@@ -25,11 +25,10 @@ _CHECK_WORK = 30e6  # In the units of `work`: a fraction of a second.
 _STRETCH = 50  # Calls in a row, where the state links them.
 
 
-class Made(tuple[Tensor, ...]):
+class Made(Step):
     """The inputs of a call that the compiler has added."""
 
     trial: Trial
-    restarts: bool  # The state goes back to its initial value before it.
 
     @classmethod
     def of(cls, inputs: Inputs, trial: Trial, restarts: bool = False) -> "Made":

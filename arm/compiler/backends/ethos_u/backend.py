@@ -1,7 +1,7 @@
 """The Ethos-U backend: a TOSA graph to a command stream, by Vela."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from arm.compiler.backends.ethos_u.convolutions import (
     split_deep_convolutions,
 )
 from arm.compiler.backends.ethos_u.linking import share_weights
+from arm.compiler.backends.ethos_u.shared_layers import align_shared_layers
 from arm.compiler.backends.ethos_u.tiling import ever_smaller, with_free_savings
 from arm.compiler.backends.ethos_u.transposes import plan_transposes
 from arm.compiler.backends.ethos_u.tuning import tune
@@ -33,13 +34,16 @@ from arm.formats.memory_mode import MemoryMode, with_memory_mode
 from arm.formats.needs import ETHOS_U
 from arm.formats.tosa_file import serialize_with_nodes
 from arm.ir.graph import Graph, Origin
+from arm.ir.layers import digest, is_linear, linear_layers
 from arm.ir.passes import Pass, PassRunner
-from arm.ir.program import Delegate, LayerCost
+from arm.ir.program import Delegate, LayerCost, Program
 
 _SCRATCH_REGION, _DIRECT_INPUT_REGION = 1, 3
 
 
 class EthosUBackend(Backend):
+    _shared: Collection[bytes] = ()  # The digests of the weights that several methods have.
+
     def passes(self, quantized: bool, measure: Measure) -> list[Pass]:
         if not quantized:
             return super().passes(quantized, measure)
@@ -54,7 +58,9 @@ class EthosUBackend(Backend):
         return self._untiled(graph, PassRunner(), None)
 
     def compile(self, graph: Graph, runner: PassRunner, room: int | None = None) -> Delegate:
-        tiled = runner.run("tile", with_free_savings, graph, self.target, self.estimate)
+        # Tiles of a shared layer would have their own copy of its weights, so they would not be free.
+        shares = self._shared and any(digest(node.inputs[1]) in self._shared for node in graph.nodes if is_linear(node))
+        tiled = graph if shares else runner.run("tile", with_free_savings, graph, self.target, self.estimate)
         if room is not None:
             # The room is what this form's payload leaves. In SRAM, a form with more commands leaves less.
             first = self.estimate(tiled)
@@ -62,6 +68,10 @@ class EthosUBackend(Backend):
                 tiled = runner.run("tile", self._fitted, graph, room, tiled, first)
             room += _bytes_in_sram(first.payload, self.options)
         return self._untiled(tiled, runner, room)
+
+    def prepare_link(self, program: Program) -> Program:
+        self._shared = {digest(nodes[0].inputs[1]) for nodes in linear_layers(program) if len(nodes) > 1}
+        return align_shared_layers(program, self.target)
 
     def link(self, payloads: Sequence[bytes]) -> Sequence[bytes]:
         return share_weights(payloads)

@@ -18,6 +18,7 @@ from arm.ir.graph import Graph, Node, Value
 from arm.ir.operators import MOVEMENT, WINDOWS
 
 _MOVES = MOVEMENT | {"concat", "gather", "pad", "scatter"}
+_BRICK, _LONG = 16, 1 << 14
 
 
 def tune(graph: Graph, target: Target) -> Graph:
@@ -64,11 +65,21 @@ class _Tuner(Editor):
     def copied(self, x: Value) -> Value:
         return self.emit("rescale", self.times_one(x), dtype=x.dtype, **UNIT_SCALE) if self.gains(x) else x
 
-    def lone_rescale(self, node: Node[Rescale]) -> Node:
+    def lone_rescale(self, node: Node[Rescale]) -> Node | Value:
         (x,), host, attrs = node.inputs, self.host(node.inputs[0]), node.attrs
         is_lone = node.output.dtype in NARROW and not (host and host.op in ("max_pool2d", "resize"))
         is_plain = len(attrs.shift) == 1 and not attrs.input_unsigned and not attrs.output_unsigned
         is_faster = is_lone and is_plain and self.gains(x)
+        if (
+            is_faster
+            and x.dtype != node.output.dtype
+            and self.next_readers in (["matmul"], ["transpose"])
+            and x.numel >= _LONG
+            and not x.numel % (_BRICK * _BRICK)
+        ):
+            # It takes a brick of channels at a time, and only with no more than that are its reads long bursts.
+            bricks = self.emit("reshape", x, shape=(1, x.numel // _BRICK**2, _BRICK, _BRICK))
+            return self.insert(node.over(self.times_one(bricks, attrs.input_zp), shape=bricks.shape, input_zp=0))
         return node.over(self.times_one(x, attrs.input_zp), input_zp=0) if is_faster else node
 
     def activation(self, node: Node) -> Node:

@@ -1,0 +1,46 @@
+"""Makes a source of whatever a user gives as a model."""
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from arm.api.request import Request
+from arm.base.errors import InputError
+from arm.frontend.files import is_pretrained
+from arm.frontend.models import as_methods, as_model, load_model
+from arm.frontend.pretrained.hub import load_pretrained
+from arm.frontend.torch_source import TorchSource
+
+
+@contextmanager
+def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource]:
+    """A model file's neighbours can be imported for as long as the context lasts."""
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    if name and is_pretrained(name):
+        yield _for_request(load_pretrained(name, inputs, request.options.context), request)
+    elif request.options.context:
+        raise InputError("--context is for a Hugging Face model. Leave it out: this model's shapes are its example's.")
+    elif name is not None:
+        with load_model(name, inputs, request.images, request.sample_rate) as loaded:
+            yield _for_request(TorchSource({"forward": loaded}), request)
+    elif isinstance(model, Mapping) and not any(map(torch.is_tensor, model.values())):
+        yield _for_request(TorchSource(as_methods(model, inputs)), request)
+    else:
+        only = as_model(type(getattr(model, "__self__", model)).__name__, model, inputs)
+        yield _for_request(TorchSource({"forward": only}), request)
+
+
+def _for_request(source: TorchSource, request: Request) -> TorchSource:
+    options, models = request.options, source.models
+    known = [path for model in models.values() for path in model.module_paths()] if options.module_precision else []
+    for path in (path for path in options.module_precision if path not in known):
+        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
+        raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
+    channels_last = options.target.channels_last and options.quantize and not request.explicit_layout
+    models = {name: replace(model, sample_rate=request.sample_rate) for name, model in models.items()}
+    return replace(source, models=models, try_strict=request.try_strict, channels_last=channels_last)
