@@ -1,12 +1,14 @@
 """Compares a program with its model, and gives the verdict."""
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import cast
 
 from torch import Tensor
 
 from arm.api.result import Result
 from arm.api.session import Session
+from arm.base.errors import InputError
+from arm.base.options import DEFAULT_MIN_SQNR_DB
 from arm.engines import simulator
 from arm.frontend.signature import Sample
 from arm.frontend.task import Task
@@ -39,19 +41,22 @@ def check(result: Result, data: str, progress: Progress) -> None:
 def check_task(result: Result, task: Task, data: str, limit: float) -> None:
     report, floor = result.report, result.options.min_sqnr
     score = task.score(Session.on(result.job.program, simulator.checking_executor(result.job.program)))
-    figures = {"float": round(score.of_float, 4), "compiled": round(score.compiled, 4), "samples": score.samples}
-    report["task"] = cast(TaskFacts, {"metric": score.metric, **figures})
+    figures = round(score.of_float, 6), round(score.compiled, 6)
+    report["task"] = {"metric": score.metric, "float": figures[0], "compiled": figures[1], "samples": score.samples}
     report["sqnr_db"], report["top1_agreement"] = round(score.sqnr_db, 2), score.agreement
     report["checked_on"], report["checked_samples"] = data, score.samples
     if not score.loss <= limit:
-        cause = f"The program fails its task: {task_text(report['task'])}, a loss of {score.loss:.3g}"
-        fix = (
-            "Calibrate on more data of the same kind" if result.options.precision == "auto" else "Try --precision auto"
-        )
-        result.failure = f"{cause} where {limit:g} is allowed. {fix}. A higher --max_loss accepts more."
+        result.failure = _failed_task(result, report["task"], score.loss, limit)
     elif floor is not None and score.sqnr_db < floor:
         result.failure = f"The logits have an SQNR of {score.sqnr_db:.1f} dB, which is below --min_sqnr {floor:g}."
     _conclude(result)
+
+
+def _failed_task(result: Result, task: TaskFacts, loss: float, limit: float) -> str:
+    result.fails_task, result.report["task"] = True, task
+    fix = "Calibrate on more data of the same kind" if result.options.precision == "auto" else "Try --precision auto"
+    cause = f"The program fails its task: {task_text(task)}. That is a loss of {loss:.3g}, where {limit:.3g} is allowed"
+    return f"{cause}. {fix}. A higher --max_loss accepts more."
 
 
 def _conclude(result: Result) -> None:
@@ -72,7 +77,16 @@ def compare(result: Result, data: str, calls: Iterable[tuple[str, Sample, list[T
     if (constant := result.compiled.calibration.constant) and floor > 0:
         cause = f"The calibration data of {', '.join(constant)} is constant, so other values would be clipped."
         return f"{cause} Give samples in which it varies, with --calibration_data."
-    if round(figure.decibels, 2) >= floor:
+    if options.max_loss and not accuracy.top1 and "test" in data:
+        raise InputError("--max_loss is for a model whose first output scores classes. Set a budget with --min_sqnr.")
+    if top1 := accuracy.top1:
+        if top1.has_labels or options.max_loss or result.source.classifies:
+            result.report["task"] = top1.facts
+        # Whoever lowers the floor has accepted the loss.
+        limit = options.max_loss or (top1.default_max_loss if floor >= DEFAULT_MIN_SQNR_DB else math.inf)
+        if top1.loss > limit and (options.max_loss or round(figure.decibels, 2) >= floor):
+            return _failed_task(result, top1.facts, top1.loss, limit)
+    if round(figure.decibels, 2) >= floor or (options.max_loss and options.min_sqnr is None):
         return None
     result.explain()
     cause = f"Accuracy is low: {figure.where} has an SQNR of {figure.decibels:.1f} dB, which is below {floor:g} dB."

@@ -25,7 +25,7 @@ from arm.compiler.samples.selection import trial_of
 from arm.formats.pte_writer import write_pte
 from arm.frontend.files import ImageFormat
 from arm.frontend.models import by_method
-from arm.frontend.samples import Samples, load_samples
+from arm.frontend.samples import Samples
 from arm.frontend.signature import check_input
 from arm.frontend.source import Source
 from arm.frontend.task import Task
@@ -34,6 +34,7 @@ from arm.ir.loops import LOOP_ENDS
 from arm.ir.passes import Progress, silent
 from arm.report.facts import layer_facts, program_facts
 from arm.report.schema import Report
+from arm.report.summary import task_text
 
 
 def compile(
@@ -99,9 +100,23 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
     progress("reading the data")
     if task := source.task(request.calibration_data, request.test_data, progress):
         return _build_for_task(source, task, request, progress)
+    options, given, test = request.options, *(_load(source, request, x) for x in ("calibration_data", "test_data"))
+    if options.max_loss and not test:
+        raise InputError("--max_loss is checked on --test_data. Give that, or set the budget with --min_sqnr.")
+    result = _build(source, request, given, test, progress)
+    can_widen = options.quantize and options.precision == "auto" and options.target.int16
+    if result.fails_task and can_widen and not options.max_loss and result.report["precision"] != "a16w8":
+        wide = _build(source, replace(request, options=replace(options, precision="a16w8")), given, test, progress)
+        if not wide.failure and (before := result.report["task"]):
+            wide.report["warnings"].append(f"Moved to int16, since int8 gave a {task_text(before)}.")
+            return wide
+    return result
+
+
+def _build(
+    source: Source, request: Request, given: dict[str, Samples], test: dict[str, Samples], progress: Progress
+) -> Result:
     options, signatures, notes = request.options, source.signatures, list[str]()
-    given = _load(source, request, "calibration_data")
-    test = _load(source, request, "test_data")
     samples = {name: given.get(name) or Samples.of(signature.examples) for name, signature in signatures.items()}
     progress("exporting")
     if stand_ins := source.stand_in_samples():
@@ -173,7 +188,7 @@ def _report(source: Source, compiled: Compiled, pte: bytes, options: Options, no
 
 def _load(source: Source, request: Request, what: str) -> dict[str, Samples]:
     given = by_method(getattr(request, what), source.signatures, what).items()
-    return {name: load_samples(data, source.signatures[name], request.images, what) for name, data in given}
+    return {name: source.samples(data, name, request.images, what) for name, data in given}
 
 
 def _precision(compiled: Compiled, options: Options) -> str:

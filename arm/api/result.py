@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -22,7 +22,7 @@ from arm.formats.bundle import Case, write_bundle
 from arm.formats.header import write_header
 from arm.formats.pte_reader import read_pte
 from arm.frontend.files import processor_path
-from arm.frontend.pretrained.hub import Generator
+from arm.frontend.pretrained.hub import Pretrained
 from arm.frontend.samples import Samples, only_sample
 from arm.frontend.source import Source
 from arm.frontend.torch_source import TorchSource
@@ -46,6 +46,7 @@ class Result:
     compiled: Compiled
     samples: Mapping[str, Samples]  # For each method: the test data if there is any, or else some calibration data.
     failure: str | None = None  # Why the program must not be written.
+    fails_task: bool = False
 
     def __str__(self) -> str:
         return summary(self.report)
@@ -86,8 +87,9 @@ class Result:
 
     def companions(self, path: Path) -> dict[Path, bytes]:
         """The files that go beside a program."""
-        has_processor = isinstance(self.source, Generator) and path.suffix.lower() in (".pte", ".bpte")
-        return {processor_path(path): cast(Generator, self.source).processor.packed()} if has_processor else {}
+        if not isinstance(self.source, Pretrained) or path.suffix.lower() not in (".pte", ".bpte"):
+            return {}
+        return {processor_path(path): self.source.processor.packed()}
 
     def render(self, path: Path, suffix: str | None = None) -> bytes | str:
         """The contents for `path`, by its ending unless `suffix` is given."""

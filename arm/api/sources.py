@@ -22,6 +22,8 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource]:
     """A model file's neighbours can be imported for as long as the context lasts."""
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     if name and is_pretrained(name):
+        if request.options.quantize and request.calibration_data is None and inputs is None:
+            raise InputError(f"{name}: give --calibration_data, with texts, sound or images like those it will meet.")
         yield _for_request(load_pretrained(name, inputs, request.options.context), request)
     elif request.options.context:
         raise InputError("--context is for a Hugging Face model. Leave it out: this model's shapes are its example's.")

@@ -16,6 +16,7 @@ ArmModelInfo = provider("A compiled model, and how to compile it again.", fields
 ])
 
 _ENDINGS = [".pte", ".h", ".json", ".html"]
+_HUB_CONFIG = "config.json"
 
 def _medium(_os, _inputs):
     return {"cpu": 1, "memory": 1500}
@@ -44,7 +45,8 @@ def run_compiler(ctx, model, outputs, arguments = [], inputs = []):
 def _compile_impl(ctx):
     attr = ctx.attr
     outputs = [ctx.actions.declare_file("%s/%s%s" % (ctx.label.name, attr.stem, ending)) for ending in attr.endings]
-    arguments = ["--model_name=" + ctx.file.model.path + (":" + attr.variable if attr.variable else "")]
+    model = ctx.file.model.dirname if ctx.file.model.basename == _HUB_CONFIG else ctx.file.model.path
+    arguments = ["--model_name=" + model + (":" + attr.variable if attr.variable else "")]
     arguments += ["--model_input=" + file.path for file in ctx.files.model_input]
     arguments += ["--calibration_data=" + file.path for file in ctx.files.calibration]
     model = {
@@ -107,6 +109,8 @@ def arm_model(
         io = None,
         precision = None,
         sram_limit = None,
+        context = None,
+        max_loss = None,
         flags = [],
         optional_packages = True,
         size = "medium",
@@ -115,7 +119,8 @@ def arm_model(
 
     Args:
       name: Also starts the names in the header.
-      model: A .py, .pt2 or pickled model.
+      model: A .py, .pt2 or pickled model. Or the config.json of a Hugging Face folder, whose other files go in
+        `data`; that adds the output NAME_processor.zip.
       target: As --target.
       calibration: Files of samples.
       variable: The model's name in a .py file.
@@ -128,6 +133,8 @@ def arm_model(
       io: As --io.
       precision: As --precision.
       sram_limit: As --sram_limit.
+      context: As --context.
+      max_loss: As --max_loss.
       flags: More flags for the compiler, which may use $(location LABEL) too. --etrecord adds the output
         NAME_etrecord.bin, and --bundleio adds NAME.bpte.
       optional_packages: False compiles with //arm:aot_compiler_core.
@@ -137,15 +144,19 @@ def arm_model(
     hidden = {"tags": ["manual"] + kwargs.get("tags", []), "testonly": kwargs.get("testonly")}
     private = hidden | {"visibility": ["//visibility:private"]}
     compiler = Label("//arm:aot_compiler" if optional_packages else "//arm:aot_compiler_core")
-    if deps:
+    is_pretrained = str(model).replace(":", "/").rpartition("/")[2] == _HUB_CONFIG
+    if is_pretrained:
+        compiler = Label("//arm:aot_compiler_hf")
+    elif deps:
         compiler, main = name + ".compiler", Label("//arm:aot_compiler.py")
         optional = [Label("//arm:optional_packages"), Label("//third_party:model_converter")]
         libraries = [Label("//arm:aot_compiler_lib")] + (optional if optional_packages else [])
         py_binary(name = compiler, srcs = [main], main = main, deps = deps + libraries, **private)
-    values = {"io": io, "precision": precision, "sram_limit": sram_limit, "target": target}
+    values = {"context": context, "io": io, "max_loss": max_loss, "precision": precision, "sram_limit": sram_limit, "target": target}
     switches = [flag for flag, on in (("--quantize", quantize), ("--delegate", delegate)) if on]
     switches += [flag for flag in flags if flag != "--bundleio"]
     endings, bundle = _ENDINGS + (["_etrecord.bin"] if "--etrecord" in flags else []), "--bundleio" in flags
+    endings = endings + (["_processor.zip"] if is_pretrained else [])
     _compile(
         name = name + ".compiled",
         bundle = bundle,

@@ -58,7 +58,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
 def check_inputs(args: argparse.Namespace) -> None:
     if args.model_input and not is_variable(args.model_input):
         check_file(Path(args.model_input), MAX_DATA_BYTES)
-        data_files([Path(args.model_input)])
+        data_files([Path(args.model_input)], takes_text=not args.model_name or is_pretrained(args.model_name))
     check_sample_rate(args.sample_rate)
     if args.so_library:
         check_file(args.so_library, MAX_MODEL_BYTES)

@@ -31,6 +31,8 @@ from arm.formats.needs import ETHOS_U, needs
 from arm.frontend.arrays import first_line
 from arm.frontend.data import DataFiles
 from arm.frontend.files import kind_of, model_stem, processor_path
+from arm.frontend.pretrained.encoders import inputs_of
+from arm.frontend.pretrained.generation import generate, transcribe
 from arm.frontend.pretrained.processor import Processor
 from arm.frontend.samples import only_sample
 from arm.frontend.signature import Sample
@@ -189,7 +191,13 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
     if not args.model_input:
         report["warnings"] += ["There is no --model_input, so every input is filled with ones."] * bool(method.inputs)
         return list(map(encoded, signature_of(method, is_raw=False).examples, method.inputs))
-    if kind_of(Path(args.model_input)) in ("tensors", "raw"):
+    path, beside = Path(args.model_input), processor_path(args.program)
+    if kind_of(path) == "text" or (kind_of(path) in ("sound", "image") and beside.exists()):
+        if (processor := Processor.read(beside)).kind != kind_of(path):
+            raise InputError(f"{path}: the program does not take {kind_of(path)} from a file. See arm-run --help.")
+        samples = (Sample(tuple(inputs.values())) for inputs in inputs_of(processor, path))
+        return list(map(encoded, only_sample(samples, args.model_input), method.inputs))
+    if kind_of(path) in ("tensors", "raw"):
         with suppress(InputError):
             return read(is_raw=True)
     return read(is_raw=False)
@@ -203,15 +211,15 @@ def _gives_text(job: Job, args: argparse.Namespace) -> bool:
 
 
 def _run_for_text(job: Job, program: Path, args: argparse.Namespace, report: Report) -> None:
-    processor, context = Processor.read(processor_path(program)), job.program.context or 0
+    processor = Processor.read(processor_path(program))
     show_progress("running")
     report["engine"] = engine = choose(job, [args.engine] if args.engine else ["simulator", *ENGINES])
     session = Session.on(job.program, ENGINES[engine].start(job))
     if args.prompt is None:
-        report["text"] = processor.transcribe(session, Path(args.model_input), context)
+        report["text"] = transcribe(session, job.program, processor, Path(args.model_input))
     else:
-        chunk, warn = job.program.methods["prefill"].inputs[0].numel, report["warnings"].append
-        report["text"] = processor.generate(session, args.prompt, args.max_tokens, context, chunk, warn)
+        warn = report["warnings"].append
+        report["text"] = generate(session, job.program, processor, args.prompt, args.max_tokens, warn)
         report["prefix_tokens"] = processor.prefix
     write_files({path: render_report(report, path) for path in args.report})
 

@@ -38,6 +38,13 @@ def read_images(path: Path, example: torch.Tensor, form: ImageFormat) -> Iterato
         yield (pixels.permute(2, 0, 1) if planar else pixels).reshape(example.shape)
 
 
+def read_pictures(path: Path) -> Iterator[NDArray[np.uint8]]:
+    """Each frame at its own size, as height x width x RGB."""
+    for bands, white in _frames(path, 3):
+        pixels = np.dstack([np.asarray(band, np.float32) for band in bands]) * (255 / white)
+        yield np.broadcast_to(pixels.round().astype(np.uint8), (*pixels.shape[:2], 3)).copy()
+
+
 def _frames(path: Path, channels: int) -> Iterator[tuple[list["Image"], int]]:
     from PIL import Image
 

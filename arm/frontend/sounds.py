@@ -38,10 +38,7 @@ def rate_for(clips: Sequence[Path], signature: Signature, warn: Callable[[str], 
 def read_sound(path: Path, signature: Signature, rate: int) -> torch.Tensor:
     """A batch of windows in a row. A last one that would be mostly silence is left out."""
     example, (length, channels) = signature.examples[0], _layout(path, signature, _facts(path).channels)
-    sound = _read(path, rate, is_mono=channels == 1)
-    windows = np.zeros((max(1, round(len(sound) / length)) * length, channels), np.float32)
-    windows[: len(sound)] = sound[: len(windows)]
-    batch = torch.from_numpy(windows).view(-1, length, channels)
+    batch = torch.from_numpy(_in_windows(_read(path, rate, is_mono=channels == 1), length))
     batch = batch if squeezed(example.shape)[:1] == (length,) else batch.transpose(1, 2)
     if not example.is_floating_point():
         batch = (batch * 32768).round().clamp(-32768, 32767).to(torch.int16)
@@ -51,6 +48,16 @@ def read_sound(path: Path, signature: Signature, rate: int) -> torch.Tensor:
 def read_mono(path: Path, rate: int) -> Any:
     _facts(path)
     return _read(path, rate, is_mono=True)[:, 0]
+
+
+def read_windows(path: Path, rate: int, length: int) -> Any:
+    return _in_windows(read_mono(path, rate), length)
+
+
+def _in_windows(sound: Any, length: int) -> Any:
+    windows = np.zeros((max(1, round(len(sound) / length)) * length, *sound.shape[1:]), np.float32)
+    windows[: len(sound)] = sound[: len(windows)]
+    return windows.reshape(-1, length, *sound.shape[1:])
 
 
 def _read(path: Path, rate: int, is_mono: bool) -> Any:

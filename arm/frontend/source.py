@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from arm.frontend.files import ImageFormat
+from arm.frontend.samples import Samples
 from arm.frontend.signature import Inputs, Signature
 from arm.frontend.task import Task
 from arm.frontend.trace_recorder import Keep
@@ -33,6 +35,13 @@ class Source(Protocol):
 
     def stand_in_samples(self) -> Mapping[str, list[Inputs]] | None:
         """For a model that brings its own scales, and so needs no calibration data."""
+
+    @property
+    def classifies(self) -> bool:
+        """Whether its first output is known to be the scores of classes."""
+
+    def samples(self, data: Any, method: str, images: ImageFormat, what: str) -> Samples:
+        """From the user's files or arrays. `what` names them in messages."""
 
     def task(self, calibration: Any, test: Any, progress: Progress) -> Task | None:
         """For a model that reads its own kind of data, and has its own measure."""

@@ -14,7 +14,9 @@ from torch.export import ExportedProgram
 from arm.base.errors import InputError
 from arm.frontend import layouts
 from arm.frontend.export import arguments, example_inputs, export, is_quantized, spanning_samples
+from arm.frontend.files import ImageFormat
 from arm.frontend.model import Model
+from arm.frontend.samples import Samples, load_samples
 from arm.frontend.signature import Inputs, Signature, check_finite
 from arm.frontend.source import Reference
 from arm.frontend.task import Task
@@ -69,6 +71,13 @@ class TorchSource:
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         has_scales = any(map(is_quantized, self.exported.values()))
         return {name: spanning_samples(each) for name, each in self.exported.items()} if has_scales else None
+
+    @property
+    def classifies(self) -> bool:
+        return False
+
+    def samples(self, data: Any, method: str, images: ImageFormat, what: str) -> Samples:
+        return load_samples(data, self.signatures[method], images, what)
 
     def task(self, calibration: Any, test: Any, progress: Progress) -> Task | None:
         return None

@@ -10,6 +10,7 @@ from arm.base.errors import CheckError, InputError
 from arm.ir.sqnr import Sqnr
 from arm.ir.strict_sqnr import Figure, StrictSqnr, worst_output
 from arm.report.schema import Report
+from arm.report.top1 import Top1
 
 
 @dataclass
@@ -46,6 +47,15 @@ class Accuracy:
     @property
     def strict(self) -> Figure:
         return worst_output({key: each.worst for key, each in self._strict.items()})
+
+    @property
+    def top1(self) -> Top1 | None:
+        if not (rows := self._rows["top1_agreement"]):
+            return None
+        agreeing = self._right["top1_agreement"]
+        if self._rows["top1_accuracy"] < rows:
+            return Top1(rows, rows, agreeing, agreeing, has_labels=False)
+        return Top1(rows, self._right["float_top1_accuracy"], self._right["top1_accuracy"], agreeing, has_labels=True)
 
     def record(self, report: Report, verdict: Figure | None = None) -> None:
         report["strict_sqnr_db"] = round(verdict.decibels, 2) if verdict else None

@@ -6,6 +6,7 @@ from arm.ir.program import NOT_DELEGATED
 from arm.report.schema import CpuOp, LayerFacts, Report, TaskFacts, TensorFacts
 
 _LISTED_OPERATORS = 8
+_METRICS = {"perplexity": (",.2f", "token"), "word error rate": (".1%", "word")}
 _PLACES = {"ethos-u": "the NPU", "cortex-m": "the Cortex-M delegate", "vgf": "VGF", "tosa": "TOSA"}
 
 
@@ -32,7 +33,7 @@ def summary_rows(report: Report, listed: int | None = None) -> list[tuple[str, s
         ("Engine", report["engine"]),
         ("Accuracy", _accuracy(report)),
         ("Strictly", _strictly(report)),
-        ("Task", report["task"] and task_text(report["task"])),
+        ("Task", task_text(task) if (task := report["task"]) and task["metric"] in _METRICS else None),
         ("Top-1", _top1(report)),
         ("Delegates", _checks(report)),
         ("Cycles", f"{' and '.join(cycles)} on the NPU, by Vela's estimate" if cycles else None),
@@ -60,9 +61,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def task_text(task: TaskFacts) -> str:
-    unit, noun = {"perplexity": ("", "token"), "word error rate": ("%", "word")}.get(task["metric"], ("%", "sample"))
-    figures = f"{task['compiled']:.2f}{unit} against {task['float']:.2f}{unit} in float"
-    return f"{task['metric']} {figures}, on {counted(task['samples'], noun)}"
+    form, noun = _METRICS.get(task["metric"], (".1%", "sample"))
+    figures = f"{task['compiled']:{form}} against {task['float']:{form}} in float"
+    return f"{task['metric']} of {figures}, on {counted(task['samples'], noun)}"
 
 
 def tensor_text(tensor: TensorFacts) -> str:

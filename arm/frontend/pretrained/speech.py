@@ -183,8 +183,9 @@ class SpeechTask:
             errors, words = [count + word_errors(each, right) for count, each in zip(errors, heard)], words + len(right)
         if not words:
             raise InputError(f"{self.test[0]}: there are no words in the clips that are checked. Give speech.")
-        wanted, got = (100 * count / words for count in errors)
-        return Score("word error rate", wanted, got, words, got - wanted, compared.agreement, compared.sqnr.decibels)
+        wanted, got = (count / words for count in errors)
+        loss = 100 * (errors[1] - errors[0]) / words
+        return Score("word error rate", wanted, got, words, loss, compared.agreement, compared.sqnr.decibels)
 
     def _heard(self, program: Runner, clip: Path, compared: Comparison) -> tuple[list[str], list[str]]:
         """By the model and by the program. Their logits are compared until their tokens part."""

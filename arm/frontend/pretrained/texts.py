@@ -1,7 +1,6 @@
 """Reads texts, one on each line of a .txt file."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +31,10 @@ def lines_of(path: Path) -> list[str]:
             raise ValueError("it has NUL bytes")
     except ValueError as error:
         raise InputError(f"{path}: it is not UTF-8 text ({error}). Save it as UTF-8.") from error
+    if not text.strip():
+        raise InputError(f"{path}: there is no text in it. Write one text on each line.")
     return [line.strip()[:_MAX_CHARACTERS] for line in text.split("\n") if line.strip()]
 
 
 def read_texts(data: Any, what: str) -> list[str]:
-    return _not_empty((line for path in files_of(data, "text", what) for line in lines_of(path)), what)
-
-
-def _not_empty(texts: Iterable[str], what: str) -> list[str]:
-    if not (found := list(texts)):
-        raise InputError(f"{what}: there is no text in it. Write one text on each line.")
-    return found
+    return [line for path in files_of(data, "text", what) for line in lines_of(path)]

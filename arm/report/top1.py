@@ -1,0 +1,34 @@
+"""The verdict on a classifier."""
+
+import math
+from dataclasses import dataclass
+
+from arm.report.schema import TaskFacts
+
+DEFAULT_MAX_LOSS = 5.0  # Points of accuracy.
+DEFAULT_MAX_DISAGREEMENT = 40.0  # Points. Without labels, nobody knows how many changed choices were near ties.
+
+
+@dataclass(frozen=True)
+class Top1:
+    rows: int
+    right_in_float: int  # Without labels, the float model is always right.
+    right: int
+    agreeing: int
+    has_labels: bool
+
+    @property
+    def facts(self) -> TaskFacts:
+        metric = "top-1 accuracy" if self.has_labels else "top-1 agreement"
+        shares = self.right_in_float / self.rows, self.right / self.rows
+        return {"metric": metric, "float": shares[0], "compiled": shares[1], "samples": self.rows}
+
+    @property
+    def loss(self) -> float:
+        return 100 * (self.right_in_float - self.right) / self.rows
+
+    @property
+    def default_max_loss(self) -> float:
+        """No lower than chance could take it: twice the deviation, if each changed choice were a coin's toss."""
+        chance = 200 * math.sqrt(self.rows - self.agreeing) / self.rows
+        return max(chance, DEFAULT_MAX_LOSS if self.has_labels else DEFAULT_MAX_DISAGREEMENT)
