@@ -29,7 +29,7 @@ def _culprits(part: Graph, backend: Backend, reason: str) -> dict[Origin, str]:
 
 def delegate(program: Program, places: Mapping[Node, Backend], runner: PassRunner, room: int | None) -> Program:
     """Each delegate trades cycles for RAM until its scratch fits in `room`, or is as small as it gets."""
-    numbers, made = count(), defaultdict[Backend, list[Delegate]](list)
+    numbers, methods, made = count(), count(), defaultdict[Backend, list[Delegate]](list)
 
     def call_of(part: Graph, backend: Backend, trips: int) -> Node:
         own = replace(runner, prefix=f"delegate_{next(numbers)}_")
@@ -44,6 +44,7 @@ def delegate(program: Program, places: Mapping[Node, Backend], runner: PassRunne
         return Node("delegate", tuple(part.inputs), outputs, DelegateCall(latest), part.nodes[0].origin)
 
     def with_delegates(graph: Graph) -> Graph:
+        runner.progress("compiling for the target", next(methods), len(program.methods) * (len(program.methods) > 1))
         nodes, users, trips, new = [], graph.users(), trips_of(graph), dict[Value, Value]()
         for backend, group in partitions(graph, places):
             steps = [(node, list(node.outputs)) for node in group]

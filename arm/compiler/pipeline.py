@@ -185,7 +185,6 @@ class _Pipeline:
         raise CheckError(over_limit(*min(misses, key=lambda miss: miss[1].total_ram_bytes), limit))
 
     def delegated(self, attempt: _Attempt, room: int | None) -> Program:
-        self.runner.progress("compiling for the target")
         program = self.runner.run("delegate", delegate, attempt.program, attempt.places, self.runner, room)
         run, target = self.runner.run, self.options.target
         program = run("split_cpu_calls", program.mapped, partial(split_cpu_calls, target=target))

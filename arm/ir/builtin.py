@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from arm.ir import attributes as attrs
 from arm.ir.graph import Node
@@ -13,6 +15,8 @@ from arm.ir.shapes import UNSIGNED, unsigned_ends
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 _FLOAT32_EXACT = 1 << 24  # float32 holds every integer up to here.
+_CACHED_WEIGHTS = 1 << 17  # So many are made floats at a time, and stay in the processor's cache.
+_gains = WeakIdKeyDictionary()
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,20 +47,31 @@ def _padded(x: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
 def _products(
     node: Node, linear: Callable[[Tensor, Tensor], Tensor], x: Tensor, w: Tensor, summed: tuple[int, ...], zp: int
 ) -> Tensor:
-    """`linear(x - zp, w)`, whose results each add up the `summed` axes of `w`. Only float kernels are fast."""
+    """`linear(x - zp, w)`, whose results each add up the `summed` axes of `w`. Only float kernels are fast.
+
+    `linear` gets `w` in any type, and may get twice the batch.
+    """
     dtype = node.output.dtype
     if dtype.is_floating_point:
         wide = torch.promote_types(x.dtype, torch.float32)
         return linear(x.to(wide), w.to(wide)).to(dtype)
-    x, w = x.float() - zp, w.float()
-    gain = w.abs().sum(summed).max().item()  # If this sum is itself inexact, it is too large for either test.
+    x, gain = x.float() - zp, _gain(w, summed, is_constant=w is node.inputs[1].data)
     with torch.backends.nnpack.flags(enabled=False):  # Its Winograd transform is not exact.
         if gain * max(x.max().item(), -x.min().item()) < _FLOAT32_EXACT:
             return linear(x, w).to(dtype)
         if gain * 256 < _FLOAT32_EXACT:
             high = (x / 256).floor_()
-            return linear(high, w).to(dtype) * 256 + linear(x - high * 256, w).to(dtype)
-    return linear(x.double(), w.double()).long().to(dtype)
+            high, low = linear(torch.cat([high, x - high * 256]), w).to(dtype).chunk(2)
+            return high * 256 + low
+    return linear(x.double(), w).long().to(dtype)
+
+
+def _gain(w: Tensor, summed: tuple[int, ...], is_constant: bool) -> float:
+    """If this sum is itself inexact, it is too large for float32 anyway."""
+    gains = _gains.setdefault(w, {}) if is_constant else {}
+    if summed not in gains:
+        gains[summed] = w.float().abs().sum(summed).max().item()
+    return float(gains[summed])
 
 
 def _convolve(node: Node[attrs.Window], x: Tensor, w: Tensor, bias: Tensor, groups: int = 1) -> Tensor:
@@ -64,7 +79,10 @@ def _convolve(node: Node[attrs.Window], x: Tensor, w: Tensor, bias: Tensor, grou
 
     def linear(x: Tensor, w: Tensor) -> Tensor:
         if w.numel() == w.shape[0] * x.shape[-1] and groups == 1 and set(stride) == {1}:
-            return F.linear(_padded(x, pad), w.flatten(1))
+            x, rows = _padded(x, pad), len(w) if w.dtype == x.dtype else max(16, _CACHED_WEIGHTS // x.shape[-1])
+            parts = [F.linear(x, part.to(x.dtype)) for part in w.flatten(1).split(rows)]
+            return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        w = w.to(x.dtype)
         even = pad[::2] == pad[1::2]
         x = _channels_first((x if even else _padded(x, pad)).contiguous())
         convolve = F.conv2d if x.dim() == 4 else F.conv3d
@@ -84,7 +102,7 @@ def _depthwise_conv2d(node: Node[attrs.Window], x: Tensor, w: Tensor, bias: Tens
 @_operator
 def _transpose_conv2d(node: Node[attrs.TransposedWindow], x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     def linear(x: Tensor, w: Tensor) -> Tensor:
-        full = F.conv_transpose2d(_channels_first(x), w.permute(3, 0, 1, 2), stride=node.attrs.stride)
+        full = F.conv_transpose2d(_channels_first(x), w.to(x.dtype).permute(3, 0, 1, 2), stride=node.attrs.stride)
         return _padded(_channels_last(full), node.attrs.out_pad)
 
     return _products(node, linear, x, w, (1, 2, 3), node.attrs.input_zp) + bias
@@ -94,7 +112,11 @@ def _transpose_conv2d(node: Node[attrs.TransposedWindow], x: Tensor, w: Tensor, 
 def _matmul(node: Node[attrs.Matmul], a: Tensor, b: Tensor) -> Tensor:
     if b_zp := node.attrs.b_zp:
         b = b.float() - b_zp
-    return _products(node, torch.matmul, a, b, (-2,), node.attrs.a_zp)
+
+    def linear(x: Tensor, w: Tensor) -> Tensor:
+        return (x.unflatten(0, (-1, len(w))) @ w.to(x.dtype)).flatten(0, 1)
+
+    return _products(node, linear, a, b, (-2,), node.attrs.a_zp)
 
 
 @_operator
@@ -139,7 +161,9 @@ def _rescale(node: Node[attrs.Rescale], x: Tensor) -> Tensor:
     wide = (x.view(unsigned.get(x.dtype, x.dtype)) if from_unsigned else x).to(torch.int64, copy=True)
     if input_zp := node.attrs.input_zp:
         wide -= input_zp
-    multiplier, shift = (torch.tensor(each).squeeze() for each in (node.attrs.multiplier, node.attrs.shift))
+    multiplier, shift = (
+        torch.from_numpy(np.fromiter(each, np.int64)).squeeze() for each in (node.attrs.multiplier, node.attrs.shift)
+    )
     rounding = 1 << (shift - 1)
     if node.attrs.double_round:
         nudge = (shift > 31) * (1 << 30)  # Away from zero.

@@ -15,7 +15,7 @@ from arm.ir.attributes import Loop
 from arm.ir.builder import inverse
 from arm.ir.graph import Graph, Node, Origin, Value
 from arm.ir.passes import Refused
-from arm.ir.program import Method, Program, State
+from arm.ir.program import Method, Program
 
 _EDGE_CAST = "a delegate has no {} tensors, so the CPU converts them at its edge"
 
@@ -159,7 +159,7 @@ def lower_to_tosa(program: Program, target: Target, quantized: bool, on_cpu: Map
     for name in program.states_apart_from(lambda node: node.origin.index in on_cpu):
         initial = states[name].initial
         if _fits(initial, dtype := Lowering(target, quantized).inner_dtype(initial.dtype)):
-            states[name] = State(name, initial.to(dtype))  # Only delegates see it, so the CPU need not convert it.
+            states[name] = replace(states[name], initial=initial.to(dtype))  # Only delegates see it.
             narrowed.append(name)
     lowered = (_lower_method(each, Lowering(target, quantized), on_cpu, narrowed) for each in program.methods.values())
     return Program(dict(zip(program.methods, lowered)), states)

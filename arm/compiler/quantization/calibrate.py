@@ -35,7 +35,7 @@ def calibrate(
         if (value.dtype == torch.float32 or value in cast) and (value not in skipped or value in convolved)
     }
     for group in ([value for value in group if value in observers] for group in twins):
-        if len({(observers[value].may_be_masked, observers[value].by_channel) for value in group}) == 1:
+        if len({(value in maskable, value in convolved and value.shape[-1]) for value in group}) == 1:
             observers |= dict.fromkeys(group, observers[group[0]])
 
     def visit(value: Value, tensor: Tensor) -> Tensor:

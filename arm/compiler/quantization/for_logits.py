@@ -59,13 +59,14 @@ def quantize_for_logits(source: Program, samples: Calls, goal: Goal, options: Op
     rotated = runner.run("rotate_inputs", rotate_inputs, source, layers, options.target)
     attempts = _Attempts(rotated, samples, goal, options, runner)
     steps, aim = _Steps(layers, attempts.seen), _AIM * goal.limit
-    spent, best = aim / 2, None
+    spent, best, before = aim / 2, None, 0.0
     for _ in range(_TRIALS if goal.spends else 0):
         result = attempts.made(*steps.spending(spent), narrow_caches=True)
         if (measured := judge(result)) <= 1.2 * aim:
             best = result
-        if best and measured > 0.7 * aim:
+        if best and (measured > 0.7 * aim or 1 <= measured / (before or math.inf) < 1.2):  # No step can grow further.
             break
+        before = measured
         spent *= min(aim / max(measured, 1e-9), 4) ** 1.2  # A part of the divergence is not the steps'.
     return best or attempts.made(*steps.spending(0), narrow_caches=False)
 

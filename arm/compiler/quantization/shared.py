@@ -15,7 +15,7 @@ def twins(program: Program) -> list[list[Value]]:
     made = defaultdict[Hashable, defaultdict[str, list[Value]]](lambda: defaultdict(list))
     for name, method in program.methods.items():
         for node in method.graph.nodes:
-            if node.outputs[0] not in grouped:
+            if node.outputs[0].dtype.is_floating_point and node.outputs[0] not in grouped:
                 made[node.origin.module, node.origin.source, node.origin.op, node.op][name].append(node.outputs[0])
     alike = (each.values() for each in made.values() if len(each) > 1 and len(set(map(len, each.values()))) == 1)
     return [*groups.values(), *(list(group) for values in alike for group in zip(*values))]

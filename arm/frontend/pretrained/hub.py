@@ -166,7 +166,7 @@ def _language_model(name: str, model: Any, context: int) -> _Generator:
         prefix = language.prefix_of(tokenizer)
     try:
         models = _models(name, language.methods_of(model, prefix, context))
-        _check_cache(model, models, prefix)
+        _check_cache(model, models, prefix, context - len(prefix))
     except Exception as error:
         cause = f"{type(model).__name__} does not run on a cache of a fixed size ({first_line(error)})"
         raise InputError(f"{name}: {cause}. Its layers must use the attention interface of transformers.") from error
@@ -176,12 +176,12 @@ def _language_model(name: str, model: Any, context: int) -> _Generator:
     return _Generator(models, processor=processor, context=context, make_task=make_task)
 
 
-def _check_cache(model: Any, models: Mapping[str, Model], prefix: list[int]) -> None:
-    """An architecture may have state or biases that the attention function never sees."""
-    tokens = [model.config.vocab_size * at // 7 for at in range(1, 7)]
+def _check_cache(model: Any, models: Mapping[str, Model], prefix: list[int], room: int) -> None:
+    """An architecture may have state, biases or masks that the attention function never sees."""
+    tokens = [model.config.vocab_size * (at + 1) // (room + 1) for at in range(room)]
     calls = [*language.prefill_calls(tokens[:-1], language.PREFILL_TOKENS), *language.decode_calls(tokens[-1:])]
     with models["decode"].evaluating():
-        actual = torch.cat([models[method](inputs)[0] for method, inputs in calls], 1)
-        expected = model(torch.tensor([prefix + tokens]), use_cache=False).logits[:, -2:]
+        actual = torch.cat([models[method](inputs)[0] for method, inputs in calls][-2:], 1)
+        expected = model(torch.tensor([prefix + tokens]), use_cache=False, logits_to_keep=2).logits
     if sqnr_db([expected], [actual]) < _SAME_DB:
         raise ValueError("its logits change")

@@ -107,8 +107,14 @@ class LanguageTask:
 
     def calibration_calls(self) -> Calls:
         """Most tokens go through `prefill`, which is quicker and has the same layers."""
-        runs = ((text[: self.room - 1], text[self.room - 1 : self.room]) for text in self.calibration)
-        return script([*prefill_calls(most, PREFILL_TOKENS), *decode_calls(last)] for most, last in runs)
+        return script(self._mostly_prefilled(text[:-1], at) for at, text in enumerate(self.calibration))
+
+    def _mostly_prefilled(self, text: Sequence[int], number: int) -> Iterator[Call]:
+        cuts = [*range(0, len(text), PREFILL_TOKENS), len(text) - 1]
+        cut = cuts[number % len(cuts)]
+        yield from prefill_calls(text[:cut], PREFILL_TOKENS)
+        yield from decode_calls(text[cut : cut + 1])
+        yield from prefill_calls(text[cut + 1 :], PREFILL_TOKENS)
 
     def trial_calls(self) -> Calls:
         return script(self._calls(text, at) for at, text in enumerate(self.trial))
