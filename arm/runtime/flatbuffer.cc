@@ -7,6 +7,8 @@ bool FlatBuffer::require(bool condition, Status otherwise) {
   return !status;
 }
 
+bool FlatBuffer::require(bool condition) { return require(condition, ARM_AOT_CORRUPT); }
+
 const uint8_t* FlatBuffer::span(uint32_t at, uint32_t size, uint32_t alignment) {
   require(at <= size_ && size <= size_ - at, ARM_AOT_TRUNCATED);
   return require((at & (alignment - 1)) == 0) ? data_ + at : nullptr;
@@ -79,6 +81,12 @@ const char* FlatBuffer::text(uint32_t string) {
   const uint32_t size = length(string);
   const uint8_t* data = span(string + 4, size + 1);
   return data && require(data[size] == 0) ? reinterpret_cast<const char*>(data) : "";
+}
+
+uint32_t FlatBuffer::length(uint32_t table, uint32_t field) { return length(child(table, field)); }
+
+uint32_t FlatBuffer::table_in(uint32_t table, uint32_t field, uint32_t index) {
+  return table_in(child(table, field), index);
 }
 
 }  // namespace arm_aot

@@ -12,7 +12,8 @@ class FlatBuffer {
   FlatBuffer(const uint8_t* data, uint32_t size) : data_(data), size_(size) {}
 
   Status status = ARM_AOT_OK;
-  bool require(bool condition, Status otherwise = ARM_AOT_CORRUPT);  // Whether all is still well.
+  bool require(bool condition, Status otherwise);  // Whether all is still well.
+  bool require(bool condition);                    // Or else CORRUPT. A default argument takes flash at each call.
 
   const uint8_t* span(uint32_t at, uint32_t size, uint32_t alignment = 1);  // Null if it fails.
   uint32_t word(uint32_t at);
@@ -31,6 +32,10 @@ class FlatBuffer {
   uint32_t table_in(uint32_t vector, uint32_t index);
   Buffer bytes(uint32_t vector, uint32_t alignment = 1);
   const char* text(uint32_t string);  // "" if it is absent or fails.
+
+  // The same, for the vector that is a table's field. One call takes less flash than two.
+  uint32_t length(uint32_t table, uint32_t field);
+  uint32_t table_in(uint32_t table, uint32_t field, uint32_t index);
 
  private:
   const uint8_t* data_;

@@ -28,14 +28,20 @@ DelegateCall call_of(const arm_aot_model& model, Step& step, uint32_t index, uin
   return {step.payload, step.size, step.args(), step.arg_count(), index, scratch, &model.config};
 }
 
+// Null, and the load has failed, unless the config lists it.
+const void* linked(Program& program, arm_aot_kernel::Kind kind, uint32_t id) {
+  const auto* found = find_kernel<arm_aot_kernel>(program.model.config.kernels, kind, id);
+  return program.require(found, ARM_AOT_MISSING_KERNEL) ? found : nullptr;
+}
+
 void load_operator(arm_aot_model& model, Program& program, uint32_t call, Step& step) {
-  const uint32_t operators = program.child(program.plan, schema::Plan::kOperators);
-  const uint32_t entry = program.table_in(operators, program.word_field(call, schema::Call::kCallee));
+  const uint32_t callee = program.word_field(call, schema::Call::kCallee);
+  const uint32_t entry = program.table_in(program.plan, schema::Plan::kOperators, callee);
   model.missing = program.text(program.child(entry, schema::Operator::kName));
   const char* overload = program.text(program.child(entry, schema::Operator::kOverload));
   const uint32_t id = id_of(overload, id_of(".", id_of(model.missing)));
-  const auto* found = find_kernel<Operator>(model.config.kernels, arm_aot_kernel::kOperator, id);
-  if (!program.require(found, ARM_AOT_MISSING_KERNEL)) return;
+  const auto* found = static_cast<const Operator*>(linked(program, arm_aot_kernel::kOperator, id));
+  if (!found) return;
   step.kernel = &found->kernel;
   found->prepare(program, program.child(call, schema::Call::kArguments), step.operands());
 }
@@ -67,15 +73,15 @@ void load_jump(Program& program, uint32_t call, Step& step, uint32_t step_count)
 
 // Fills in `step`, and returns the scratch that it needs.
 uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, Step& step, uint32_t index) {
-  const uint32_t delegates = program.child(program.plan, schema::Plan::kDelegates);
-  const uint32_t entry = program.table_in(delegates, program.word_field(call, schema::Call::kCallee));
+  const uint32_t callee = program.word_field(call, schema::Call::kCallee);
+  const uint32_t entry = program.table_in(program.plan, schema::Plan::kDelegates, callee);
   const uint32_t reference = program.child(entry, schema::Delegate::kData);
   const uint32_t data_index = program.word_field(reference, schema::DataReference::kIndex);
   Buffer payload;
   if (program.byte_field(reference, schema::DataReference::kInSegment)) {
     payload = program.segment(data_index);
   } else {
-    const uint32_t data = program.table_in(program.child(program.top, schema::Program::kDelegateData), data_index);
+    const uint32_t data = program.table_in(program.top, schema::Program::kDelegateData, data_index);
     payload = program.bytes(program.child(data, schema::kOnlyField), ARM_AOT_FILE_ALIGNMENT);
   }
   step.payload = payload.data;
@@ -89,12 +95,12 @@ uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, St
   }
 
   model.missing = program.text(program.child(entry, schema::Delegate::kId));
-  const auto* found = find_kernel<Delegate>(model.config.kernels, arm_aot_kernel::kDelegate, id_of(model.missing));
   program.require(payload.size);
   DelegateCall checked = call_of(model, step, index, nullptr);
   checked.program = &program;
   checked.specs = program.child(entry, schema::Delegate::kCompileSpecs);
-  if (!program.require(found, ARM_AOT_MISSING_KERNEL)) return 0;
+  const auto* found = static_cast<const Delegate*>(linked(program, arm_aot_kernel::kDelegate, id_of(model.missing)));
+  if (!found) return 0;
   step.kernel = &found->kernel;
 
   DelegateNeeds needs;
@@ -113,8 +119,7 @@ uint32_t load_delegate(arm_aot_model& model, Program& program, uint32_t call, St
 
 uint32_t tail_size(Program& program, uint32_t instruction) {
   if (program.byte_field(instruction, schema::Union::kType) != schema::kDelegateCall) return sizeof(Operands);
-  const uint32_t count =
-      program.length(program.child(program.child(instruction, schema::Union::kValue), schema::Call::kArguments));
+  const uint32_t count = program.length(program.child(instruction, schema::Union::kValue), schema::Call::kArguments);
   program.require(count <= 0xFFFF);
   return count * sizeof(Buffer);
 }
@@ -192,8 +197,8 @@ void load_steps(arm_aot_model& model, Program& program) {
 void describe_method(arm_aot_model& model, Program& program, uint32_t method) {
   model.internal.method = method;
   model.internal.step_count = program.length(open_instructions(program, method));
-  model.input_count = program.length(program.child(program.plan, schema::Plan::kInputs));
-  model.output_count = program.length(program.child(program.plan, schema::Plan::kOutputs));
+  model.input_count = program.length(program.plan, schema::Plan::kInputs);
+  model.output_count = program.length(program.plan, schema::Plan::kOutputs);
 }
 
 // The one value that the constant method of this name returns, or 0 if there is no such method.
@@ -202,7 +207,7 @@ uint32_t constant(Program& program, const char* const* name_parts) {
   if (index == Program::kAbsent) return 0;
   const uint32_t plan = program.plan_at(index);
   const uint32_t value = program.word_in(program.child(plan, schema::Plan::kOutputs), 0);
-  return program.table_in(program.child(plan, schema::Plan::kValues), value);
+  return program.table_in(plan, schema::Plan::kValues, value);
 }
 
 // The table of the constant "{method}.{kind}{index}{suffix}", or 0. Those of `forward` start at the kind.
@@ -253,7 +258,7 @@ Status count_tests(arm_aot_model& model, Program& program) {
   for (uint32_t i = file.length(model.internal.suites); i--;) {
     const uint32_t suite = file.table_in(model.internal.suites, i);
     if (program.find_method(file.text(file.child(suite, schema::Suite::kMethod))) == Program::kAbsent) continue;
-    model.test_count += file.length(file.child(suite, schema::Suite::kCases));
+    model.test_count += file.length(suite, schema::Suite::kCases);
   }
   return file.status;
 }
@@ -289,7 +294,7 @@ Status load_model(arm_aot_model& model) {
 
   Program program(model);
   program.require(!program.word_field(program.top, schema::Program::kVersion), ARM_AOT_WRONG_VERSION);
-  for (uint32_t i = program.length(program.child(program.top, schema::Program::kSegments)); i--;) program.segment(i);
+  for (uint32_t i = program.length(program.top, schema::Program::kSegments); i--;) program.segment(i);
   find_methods(model, program);
   load_steps(model, program);
 

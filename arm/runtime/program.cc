@@ -79,7 +79,7 @@ uint32_t Program::planned_before(uint32_t buffer) {
 }
 
 Buffer Program::segment(uint32_t index) {
-  const uint32_t segment = table_in(child(top, schema::Program::kSegments), index);
+  const uint32_t segment = table_in(top, schema::Program::kSegments, index);
   const uint32_t size = size_at(field(segment, schema::Segment::kSize));
   if (!size) return {};
   constexpr uint32_t kExtendedHeader = 8, kSegmentBase = 24, kMagic = 'e' | 'h' << 8 | '0' << 16 | '0' << 24;
@@ -143,11 +143,11 @@ const uint8_t* Program::tensor(uint32_t index, Tensor& tensor) {
     const uint32_t constants = child(top, schema::Program::kConstantSegment);
     if (allocation) {
       const uint32_t which = size_at(field(extra, schema::TensorExtra::kMutableSegment));
-      stored = subsegment(table_in(child(top, schema::Program::kMutableSegments), which), data_index);
-    } else if (length(child(constants, schema::Subsegments::kOffsets))) {
+      stored = subsegment(table_in(top, schema::Program::kMutableSegments, which), data_index);
+    } else if (length(constants, schema::Subsegments::kOffsets)) {
       stored = subsegment(constants, data_index);
     } else {
-      stored = bytes(child(table_in(child(top, schema::Program::kConstantBuffers), data_index), schema::kOnlyField));
+      stored = bytes(child(table_in(top, schema::Program::kConstantBuffers, data_index), schema::kOnlyField));
     }
     require(tensor.bytes <= stored.size && !(uintptr_t(stored.data) & misalignment));
   }
