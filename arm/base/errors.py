@@ -30,6 +30,10 @@ class Unsupported(Exception):
     """Valid IR that is beyond a target's limits. The message is the reason that the user reads."""
 
 
+def cache_full(limit: int) -> InputError:
+    return InputError(f"The cache of {limit} tokens is full. Reset the program, or compile it with a larger --context.")
+
+
 @contextmanager
 def blaming(stage: str) -> Iterator[None]:
     """Turns any unforeseen exception into an InternalError that names the stage."""

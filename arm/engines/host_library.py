@@ -9,11 +9,12 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from arm.base.errors import ArmError
+from arm.base.errors import ArmError, cache_full
 from arm.engines import firmware
 from arm.simulator.run import Simulator
 
 SOURCES = (*firmware.LIBRARY, "runner/all_kernels.cc", "ethos_u/simulated/settable_npu.cc")
+_CACHE_FULL = 16  # As in arm_aot.h.
 _Config = ctypes.CFUNCTYPE(ctypes.c_uint32)
 _Sizes, _Addresses = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
 _Invoke = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, _Addresses, _Sizes, ctypes.c_int)
@@ -35,6 +36,15 @@ class Library:
         self.npu_config = 0
         self._npu = _Npu.in_dll(self.functions, "arm_aot_npu")  # It keeps the callbacks alive.
         self._npu.config, self._npu.invoke = _Config(lambda: self.npu_config), _Invoke(_invoke)
+        self.functions.arm_aot_status_text.restype = ctypes.c_char_p
+
+    def run(self, model: ctypes.Structure, context: int | None) -> None:
+        """One inference of a loaded arm_aot_model. `context` is as in `needs(pte).context`."""
+        status = self.functions.arm_aot_run(ctypes.byref(model))
+        if status == _CACHE_FULL and context is not None:
+            raise cache_full(context)
+        if status:
+            raise ArmError(f"The runtime gave error {status}: {self.functions.arm_aot_status_text(status).decode()}.")
 
 
 def compiler(*flags: str) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from arm.formats.memory_mode import MemoryMode, memory_mode_of
 from arm.formats.operators import COUNTER, symbol_for, without_lesser
 
 ETHOS_U, CORTEX_M = "EthosUBackend", "ArmAotCortexM"
+LIMIT = ".limit"  # After a state's name, that of the constant method with its limit.
 ARENA_ALIGNMENT = 32
 _PLANNED_ALIGNMENT = 16
 _STEP_WORDS, _ARGUMENT_WORDS, _OPERANDS_WORDS, _OPERANDS_BYTES = 4, 2, 12, 48
@@ -37,6 +38,7 @@ class Needs:
     symbols: list[str] = field(default_factory=list)  # The kernels to link.
     missing_operators: list[str] = field(default_factory=list)
     missing_backends: list[str] = field(default_factory=list)
+    context: int | None = None  # How many tokens its cache holds, if a state has a limit.
     core: str | None = None  # The one that its Cortex-M delegates were compiled for.
     npu_config: int = 0  # The CONFIG register of the Ethos-U that it was compiled for, if any.
     memory_mode: MemoryMode | None = None  # Of that Ethos-U.
@@ -67,6 +69,9 @@ def needs(pte: bytes) -> Needs:
     with reporting_damage(".pte"):
         for plan in method_plans(program):
             _add_method(found, program, plan)
+        for plan in program["execution_plan"]:
+            if (plan["name"] or "").endswith(LIMIT):
+                _add_limit(found, plan)
     found.symbols[:] = without_lesser(set(found.symbols))
     for names in (found.symbols, found.missing_operators, found.missing_backends):
         names[:] = sorted(set(names))
@@ -100,6 +105,7 @@ def c_definitions(pte: bytes, prefix: str) -> str:
         f"#define {prefix}_ARENA_ALIGNMENT {ARENA_ALIGNMENT}",
         f"#define {prefix}_FAST_SCRATCH_SIZE {found.fast_scratch_bytes}",
         f"#define {prefix}_WEIGHTS_IN_RAM_SIZE {found.weights_in_ram_bytes} /* Unless 0, put the program in SRAM. */",
+        *([] if found.context is None else [f"#define {prefix}_CONTEXT {found.context} /* Tokens in a full cache. */"]),
         f"#define {prefix}_KERNELS {{{''.join(f'&{symbol}, ' for symbol in found.symbols)}0}}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *(f"extern const struct arm_aot_kernel {symbol};" for symbol in found.symbols),
@@ -122,6 +128,14 @@ def _add_method(found: Needs, program: Table, plan: Table) -> None:
             found.step_words += _STEP_WORDS + _OPERANDS_WORDS
             found.step_bytes += _OPERANDS_BYTES
             steps.append(_add_operator(found, plan, call, counters) if kind == "KernelCall" else Instruction(kind))
+
+
+def _add_limit(found: Needs, plan: Table) -> None:
+    kind, limit = plan["values"][plan["outputs"][0]]["val"]
+    if kind != "Int" or limit["value"] < 0:
+        raise ValueError(f"{plan['name']} is not a count")
+    found.context = limit["value"]
+    found.symbols.append("arm_aot_limit")
 
 
 def _add_operator(found: Needs, plan: Table, call: Table, counters: set[int]) -> Instruction:

@@ -11,8 +11,8 @@ import torch
 from arm.base.errors import InputError
 from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
-from arm.formats.needs import method_plans
-from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, LIMIT, scale_prefix
+from arm.formats.needs import LIMIT, method_plans
+from arm.formats.pte_writer import FAST_SCRATCH_BYTES, INPUT_COUNT, scale_prefix
 from arm.formats.tensors import DTYPES, from_bytes, value_of
 from arm.ir.attributes import Branch, Call, InputRef, Limits, Trips
 from arm.ir.graph import Graph, Node, Origin, Quant, Value

@@ -12,6 +12,7 @@ from arm.formats import container, kernels
 from arm.formats.flatbuffer import Table
 from arm.formats.layout import aligned
 from arm.formats.memory_plan import Block, plan_memory
+from arm.formats.needs import LIMIT
 from arm.formats.tensors import DTYPE_CODES, table_of, to_bytes
 from arm.ir.attributes import Call, InputRef, Trips
 from arm.ir.graph import Graph, Node, Value
@@ -22,7 +23,6 @@ from arm.ir.program import CONVERTS_UNITS, DelegateCall, Method, Program
 # Compile specs of ours, each a u32 that is left out when it is 0.
 INPUT_COUNT = "input_count"
 FAST_SCRATCH_BYTES = "fast_scratch_bytes"
-LIMIT = ".limit"  # After a state's name, that of the constant method with its limit.
 
 _BEFORE_FIRST_STEP = -1
 _DYNAMIC_BOUND = 1

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from arm.base.errors import CheckError, InputError
+from arm.base.errors import CheckError, InputError, cache_full
 from arm.ir.attributes import Branch, Call, Limits, Loop, Trips
 from arm.ir.builtin import KERNELS
 from arm.ir.graph import Graph, Node, Value
@@ -132,10 +132,6 @@ class Executor:
                 raise cache_full(limit)
         self.states.update(stored)
         return results[: len(called.outputs)]
-
-
-def cache_full(limit: int) -> InputError:
-    return InputError(f"The cache of {limit} tokens is full. Reset the program, or compile it with a larger --context.")
 
 
 def interleaved(

@@ -28,7 +28,8 @@ typedef enum {
   ARM_AOT_BAD_ARGUMENT = 12,  /* No such method, input, output or test, or the model is not loaded. */
   ARM_AOT_BAD_INPUT = 13,     /* A value that an operator cannot take, such as an index past its table. */
   ARM_AOT_DEVICE_FAILED = 14, /* The NPU's driver reported an error. */
-  ARM_AOT_SELF_TEST_FAILED = 15
+  ARM_AOT_SELF_TEST_FAILED = 15,
+  ARM_AOT_CACHE_FULL = 16 /* The call left more tokens in the cache than it holds, so its outputs are wrong. */
 } arm_aot_status;
 
 /* The numbers are ExecuTorch's ScalarType. */
@@ -56,7 +57,8 @@ typedef struct {
   int32_t zero_point;
 } arm_aot_tensor;
 
-/* An operator, a delegate or one of a delegate's kernels. Only those that a config lists are linked. */
+/* An operator, a delegate, one of a delegate's kernels, or the check of a cache's limit. Only those that a config lists
+ * are linked. */
 typedef struct arm_aot_kernel arm_aot_kernel;
 
 /* Called when each step of the program ends, and before that when each layer of a delegate ends. */
@@ -85,6 +87,8 @@ typedef struct {
     const uint8_t* program;
     uint32_t program_size, first_plan, method_count, method, step_count, suites, loaded;
     uint8_t *steps, *planned, *scratch;
+    const void* count; /* The state that has a limit, or NULL. */
+    uint32_t limit;
   } internal;
 } arm_aot_model;
 
@@ -104,7 +108,8 @@ const char* arm_aot_method_name(const arm_aot_model* model, uint32_t index);
 arm_aot_status arm_aot_input(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
 arm_aot_status arm_aot_output(const arm_aot_model* model, uint32_t index, arm_aot_tensor* tensor);
 
-/* One inference. State carries over to the next. */
+/* One inference. State carries over to the next. After ARM_AOT_CACHE_FULL every call gives that status, until
+ * arm_aot_reset or a method empties the cache. */
 arm_aot_status arm_aot_run(arm_aot_model* model);
 
 /* Back to the first state, of all methods. */

@@ -5,7 +5,7 @@
 
 // The first member of each kind of kernel. C code takes its address by the kernel's symbol.
 struct arm_aot_kernel {
-  enum Kind : uint32_t { kOperator, kDelegate, kLayer };
+  enum Kind : uint32_t { kOperator, kDelegate, kLayer, kLimit };
   Kind kind;
   uint32_t id;  // id_of(name) for operators and delegates. A delegate numbers its layer kernels as it likes.
 };

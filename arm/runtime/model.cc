@@ -253,6 +253,20 @@ void find_methods(arm_aot_model& model, Program& program) {
   model.internal.method_count = count;
 }
 
+// A program with a limit needs the kernel for it, so that no firmware overruns a cache unawares.
+void load_limits(arm_aot_model& model, Program& program) {
+  constexpr uint32_t kLength = sizeof kLimitSuffix - 1, kId = id_of(kLimitSuffix);
+  for (uint32_t i = program.length(program.plans); i--;) {
+    const uint32_t plan = program.plan_at(i), name = program.child(plan, schema::Plan::kName);
+    const char* const text = program.text(name);
+    const uint32_t length = program.length(name);
+    if (length < kLength || id_of(text + length - kLength) != kId) continue;
+    model.missing = text;
+    const auto* found = static_cast<const Limit*>(linked(program, arm_aot_kernel::kLimit, kId));
+    if (found) found->prepare(model, program, plan);
+  }
+}
+
 Status count_tests(arm_aot_model& model, Program& program) {
   FlatBuffer file(static_cast<const uint8_t*>(model.config.file), model.config.file_size);
   for (uint32_t i = file.length(model.internal.suites); i--;) {
@@ -297,6 +311,7 @@ Status load_model(arm_aot_model& model) {
   for (uint32_t i = program.length(program.top, schema::Program::kSegments); i--;) program.segment(i);
   find_methods(model, program);
   load_steps(model, program);
+  load_limits(model, program);
 
   model.internal.loaded = true;
   Status status = program.status;
@@ -395,5 +410,6 @@ Status arm_aot_run(arm_aot_model* model) {
     if (status) return status;
     call.layer_done(ARM_AOT_WHOLE_STEP);
   }
-  return ARM_AOT_OK;
+  const void* const count = model->internal.count;  // Read without its sign, so that one that has wrapped fails too.
+  return count && load<uint32_t>(count) > model->internal.limit ? ARM_AOT_CACHE_FULL : ARM_AOT_OK;
 }

@@ -89,6 +89,14 @@ struct Operator {
   Status (*run)(const Operands& operands);
 };
 
+constexpr char kLimitSuffix[] = ".limit";  // After a state's name, that of the constant method with its limit.
+
+struct Limit {
+  arm_aot_kernel kernel;  // Its id is that of kLimitSuffix.
+  // At load, with the constant method. Gives the model its count and limit, or fails through `program.require`.
+  void (*prepare)(arm_aot_model& model, Program& program, uint32_t plan);
+};
+
 Status copy_bytes(const Operands& operands);
 
 }  // namespace arm_aot

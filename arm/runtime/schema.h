@@ -30,7 +30,7 @@ struct Tensor {
   enum { kType, kStorageOffset, kSizes, kDimOrder, kDataIndex = 5, kAllocation, kExtra = 9 };
 };
 struct TensorExtra {
-  enum { kMutableSegment, kLocation = 2 };
+  enum { kMutableSegment, kName, kLocation };
 };
 struct Allocation {
   enum { kBuffer, kOffsetLow, kOffsetHigh };

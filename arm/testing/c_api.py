@@ -11,7 +11,8 @@ from arm.formats.needs import needs
 Status = IntEnum(
     "Status",
     """OK FOREIGN_FILE TRUNCATED CORRUPT WRONG_VERSION WRONG_TARGET MISSING_KERNEL UNSUPPORTED FILE_MISALIGNED
-    ARENA_MISALIGNED ARENA_TOO_SMALL FAST_SCRATCH_TOO_SMALL BAD_ARGUMENT BAD_INPUT DEVICE_FAILED SELF_TEST_FAILED""",
+    ARENA_MISALIGNED ARENA_TOO_SMALL FAST_SCRATCH_TOO_SMALL BAD_ARGUMENT BAD_INPUT DEVICE_FAILED SELF_TEST_FAILED
+    CACHE_FULL""",
     start=0,
 )
 WORD, U32 = ctypes.c_size_t, ctypes.c_uint32
@@ -36,7 +37,7 @@ class Model:
     def __init__(self, library, file, like=None, file_shift=0, arena_shift=0, arena_change=0, **changes):
         self.pte = embed.program_of(like or file)
         found, self.api, self.kept = replace(needs(self.pte), **changes), library.functions, []
-        library.npu_config = found.npu_config
+        library.npu_config, self.library, self.context = found.npu_config, library, found.context
         self.arena_size = -(-(8 * found.step_words + found.step_bytes) // 32) * 32 + found.data_bytes + arena_change
         self.arena = self.place(b"\x55" * self.arena_size, arena_shift)
         kernels = [ctypes.addressof(U32.in_dll(self.api, symbol)) for symbol in found.symbols]
@@ -54,8 +55,11 @@ class Model:
 
     def call(self, name, *arguments):
         status = Status(getattr(self.api, f"arm_aot_{name}")(ctypes.byref(self.handle), *arguments))
-        assert ctypes.string_at(self.arena - 64, 64) == ctypes.string_at(self.arena + self.arena_size, 64) == GUARD
+        self.assert_guards()
         return status
+
+    def assert_guards(self):
+        assert ctypes.string_at(self.arena - 64, 64) == ctypes.string_at(self.arena + self.arena_size, 64) == GUARD
 
     def tensor(self, side, index):
         tensor = Tensor()

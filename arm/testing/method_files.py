@@ -9,7 +9,7 @@ from arm.formats import container
 from arm.formats.flatbuffer import Schema, Table
 
 TESTDATA = Path(__file__).parent / "testdata"
-INT8, FLOAT32, BOOL = 1, 6, 11
+INT8, INT32, FLOAT32, BOOL = 1, 3, 6, 11
 FIRST_A, FIRST_B = bytes([1, 2, 3, 4]), bytes([5, 6, 7, 8])
 # These two have the same FNV-1a hash.
 SWAP_B, READ_B = "costarring", "liquid"
@@ -90,6 +90,22 @@ def methods(plans: list[Table] | None = None, count: float | None = None) -> byt
         f"{READ_B}.output0_scale": 0.125,
     }
     return container.pack([*plans, *map(constant, constants, constants.values())], [], [], [FIRST_A, FIRST_B])
+
+
+def limited(limits: dict[str, float] | None = None, read: tuple[str, Table] | None = None) -> bytes:
+    """The state `position` has the limit 3. `set` writes it, `get` has it as `read`, and `idle` does not have it."""
+
+    def named(name: str, value: tuple[str, Table]) -> tuple[str, Table]:
+        return value[0], value[1] | {"extra_tensor_info": {"fully_qualified_name": name}}
+
+    other, position = named("other", tensor(0, INT32, 1, state=1)), tensor(16, INT32, 1, state=1)
+    plans = [
+        plan("idle", [other], [], [0]),
+        plan("set", [named("position", position), tensor(32, INT32, 1)], [1], [], [_move(1, 0)]),
+        plan("get", [other, named("position", read or position)], [], [1]),
+    ]
+    constants = [constant(f"{name}.limit", limit) for name, limit in (limits or {"position": 3}).items()]
+    return container.pack([*plans, constant("method_count", len(plans)), *constants], [], [], [bytes(4)])
 
 
 def bundle(pte: bytes, suites: Sequence[Suite]) -> bytes:

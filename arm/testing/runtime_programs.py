@@ -176,6 +176,7 @@ def write_seeds(folder: Path) -> list[Path]:
     seeds = {
         "edges.bpte": bundled(edges()),
         "methods.bpte": method_files.bundle(method_files.methods(), method_files.SUITES),
+        "limited.pte": method_files.limited(),
         "loops.pte": written(loops()),
         "npu.pte": written(chain("ethos-u55-128")),
         "direct_drive.pte": written(chain("ethos-u55-128", direct_drive=True)),

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import re
 import subprocess
 import sys
 
@@ -11,24 +12,28 @@ import pytest
 import torch
 from executorch.runtime import Runtime
 
-from arm.base.errors import ArmError, CheckError, InputError
+from arm.base.errors import ArmError, CheckError, InputError, cache_full
 from arm.engines import firmware, link
 from arm.engines import host_library as host
 from arm.engines.link import WHOLE_STEP, Runner
 from arm.formats import container, ethos_u_payload
-from arm.formats.needs import method_plans, needs
+from arm.formats.header import write_header
+from arm.formats.needs import c_definitions, method_plans, needs
 from arm.simulator.run import run_payload
 from arm.testing import c_api
 from arm.testing.c_api import Status
 from arm.testing.method_files import (
     FIRST_A,
     FIRST_B,
+    FLOAT32,
+    INT32,
     READ_B,
     SUITES,
     SWAP_B,
     bundle,
     constant,
     floats,
+    limited,
     method_tables,
     methods,
     npu_in_place,
@@ -55,7 +60,8 @@ class Model(c_api.Model):
         for index, data in enumerate(inputs):
             assert self.tensor("input", index).bytes == len(data)
             ctypes.memmove(self.tensor("input", index).data, data, len(data))
-        assert self.call("run") == Status.OK
+        self.library.run(self.handle, self.context)
+        self.assert_guards()
         outputs = (self.tensor("output", index) for index in range(self.handle.outputs))
         return [ctypes.string_at(output.data, output.bytes) for output in outputs]
 
@@ -83,6 +89,21 @@ def assert_shares_state(run):
     assert run("half_of_a", []) == [floats(1, 2, 3, 4.5)]
     assert run("a_to_b_if", [b"\0"]) == [b"efgh"]
     assert run("a_to_b_if", [b"\1"]) == run(READ_B, []) == [bytes([2, 4, 6, 9])]
+
+
+def assert_stops_at_the_limit(run, reset):
+    def count(number):
+        return [number.to_bytes(4, "little", signed=True)]
+
+    for empty in (reset, lambda: run("set", count(0))):
+        for beyond in (4, -(1 << 31)):
+            run("set", count(3))
+            assert run("get", []) == count(3)
+            for method, inputs in [("set", count(beyond)), ("get", []), ("idle", [])]:
+                with pytest.raises(InputError, match=re.escape(str(cache_full(3)))):
+                    run(method, inputs)
+            empty()
+            assert run("get", []) == count(0)
 
 
 def with_npu(name):
@@ -156,6 +177,55 @@ def test_a_fault_in_any_method_fails_the_load(load):
         plans[index]["values"][0] = {"val": tensor(61)}
         model = load(methods(plans))
         assert (model.status, model.select("forward"), model.names()) == (Status.CORRUPT, Status.BAD_ARGUMENT, [])
+
+
+def test_a_state_above_its_limit_fails_every_call_until_it_is_set_back(load):
+    model = load(limited())
+    assert (model.status, model.handle.needed) == (Status.OK, model.arena_size)
+    assert_stops_at_the_limit(model.run, lambda: model.call("reset"))
+    model.select("set")
+    ctypes.c_int32.from_address(model.tensor("input", 0).data).value = 4
+    assert model.call("run") == Status.CACHE_FULL
+    assert model.api.arm_aot_status_text(Status.CACHE_FULL) == b"the cache is full"
+
+
+def test_a_runner_outlives_a_full_cache(tmp_path):
+    with Runner(on_qemu(limited(), tmp_path)) as runner:
+        assert_stops_at_the_limit(lambda method, inputs: runner.run(method, inputs).outputs, runner.reset)
+
+
+def test_only_a_program_with_a_limit_needs_its_kernel(load):
+    assert (needs(limited()).symbols, needs(limited()).context) == (["arm_aot_limit"], 3)
+    assert "#define LM_CONTEXT 3 " in write_header(limited(), "lm")
+    assert not re.search("_CONTEXT|arm_aot_limit", c_definitions(methods(), "LM"))
+    model = load(limited(), symbols=[])
+    assert (model.status, model.handle.missing) == (Status.MISSING_KERNEL, b"position.limit")
+    with pytest.raises(ArmError, match="error 12: bad argument"):
+        model.library.run(model.handle, model.context)
+
+
+@pytest.mark.parametrize(
+    ("file", "status"),
+    [
+        (limited({"absent": 3}), Status.CORRUPT),
+        (limited(read=tensor(48, INT32, 1)), Status.CORRUPT),
+        (limited(read=tensor(64, INT32, 1)), Status.CORRUPT),
+        (limited(read=tensor(16, FLOAT32, 1)), Status.UNSUPPORTED),
+        (limited(read=tensor(16, INT32, 0)), Status.UNSUPPORTED),
+        (limited(read=tensor(16, INT32, 2)), Status.UNSUPPORTED),
+        (limited({"position": 3, "other": 3}), Status.UNSUPPORTED),
+    ],
+    ids=["no such state", "two places", "outside the buffer", "a float", "empty", "two elements", "two limits"],
+)
+def test_a_limit_that_cannot_be_checked_fails_the_load(load, file, status):
+    assert load(file).status == status
+
+
+@pytest.mark.parametrize("limit", [-1, 3.0])
+def test_a_limit_that_is_no_count_is_corrupt(load, limit):
+    assert load(limited({"position": limit}), like=limited()).status == Status.CORRUPT
+    with pytest.raises(InputError, match=r"position\.limit is not a count"):
+        needs(limited({"position": limit}))
 
 
 def test_needs_covers_all_methods():

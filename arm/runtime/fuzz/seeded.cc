@@ -29,7 +29,7 @@ static void mutate(std::vector<uint8_t>& file, std::mt19937& random) {
 }
 
 int main(int count, char** arguments) {
-  int counts[ARM_AOT_SELF_TEST_FAILED + 1] = {};
+  int counts[ARM_AOT_CACHE_FULL + 1] = {};
   for (int i = 2; i < count; ++i) {
     FILE* stream = fopen(arguments[i], "rb");
     if (!stream) return perror(arguments[i]), 2;

@@ -14,6 +14,7 @@ enum Message : uint32_t {
   kNpuConfig = 4,  // [the CONFIG register]
   kNpuInvoke = 5,  // the commands, the number of regions, a block for each [0 if it ran; then each but the weights]
   kMethod = 6,     // a block with its name. Each method is announced in order, before the first kReady
+  kCacheFull = 7,  // the limit. It takes the place of kOutputs
 };
 
 enum Request : uint32_t { kReset, kRun, kProfile };

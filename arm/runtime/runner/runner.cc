@@ -54,7 +54,7 @@ void send_methods(const arm_aot_model& model) {
   }
 }
 
-// Until an inference fails, or the host ends the program.
+// Until an inference fails for another cause than a full cache, or the host ends the program.
 arm_aot_status serve(arm_aot_model& model) {
   send_methods(model);
   for (;;) {
@@ -69,7 +69,13 @@ arm_aot_status serve(arm_aot_model& model) {
     arm_aot_tensor tensor;
     for (uint32_t i = 0; !arm_aot_input(&model, i, &tensor); ++i) link::receive_block(tensor.data, tensor.bytes);
     uint64_t ticks;
-    if (const arm_aot_status status = timed_run(model, request == link::kProfile, ticks)) return status;
+    const arm_aot_status status = timed_run(model, request == link::kProfile, ticks);
+    if (status == ARM_AOT_CACHE_FULL) {  // The state is kept, since a method may empty the cache.
+      link::send_word(link::kCacheFull);
+      link::send_word(model.internal.limit);
+      continue;
+    }
+    if (status) return status;
     link::send_word(link::kOutputs);
     link::send_ticks(request == link::kProfile ? 0 : ticks);
     link::send_word(model.output_count);
