@@ -15,9 +15,10 @@ from typing import NamedTuple
 from arm.base.errors import ArmError, InputError
 from arm.base.installed import find_program
 from arm.engines.embed import embedded, program_of
-from arm.formats.needs import needs
+from arm.formats.needs import Needs, needs
 
 CROSS_COMPILER, QEMU = "arm-none-eabi-g++", "qemu-system-arm"
+NPU_HOST = "cortex-m55"  # The core beside an Ethos-U, unless the program names one.
 RUNTIME = Path(__file__).parents[1] / "runtime"
 
 
@@ -53,8 +54,15 @@ def build(file: bytes, core: str, elf: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "model.cc")
         source.write_text(embedded(file))
-        library = LIBRARY if needs(program_of(file)).core else _WITHOUT_CORTEX_M
-        link(core, [*library, *RUNNER, *QEMU_BOARD], elf, source)
+        link(core, [*library_for(needs(program_of(file))), *RUNNER, *QEMU_BOARD], elf, source)
+
+
+def library_for(found: Needs) -> tuple[str, ...]:
+    return LIBRARY if found.core else _WITHOUT_CORTEX_M
+
+
+def compiler_for(core: str) -> tuple[str, ...]:
+    return (tool(CROSS_COMPILER, "gcc-arm-none-eabi"), *CORES[core].flags.split(), "-mthumb", "-ffreestanding")
 
 
 def has_room(core: str, file_bytes: int, arena_bytes: int) -> bool:
@@ -65,7 +73,7 @@ def has_room(core: str, file_bytes: int, arena_bytes: int) -> bool:
 
 
 def link(core: str, patterns: Iterable[str], elf: Path, *more: Path | str) -> None:
-    compiler = (tool(CROSS_COMPILER, "gcc-arm-none-eabi"), *CORES[core].flags.split(), "-mthumb", "-ffreestanding")
+    compiler = compiler_for(core)
     scripts = [f"-T{RUNTIME}/boards/{name}.ld" for name in (CORES[core].board.replace("-", "_"), "sections")]
     compiled = objects((*compiler, *FLAGS), patterns)
     run_tool([*compiler, *FLAGS, *more, *compiled, *scripts, "-nostdlib", "-Wl,--gc-sections", "-lgcc", "-o", elf])

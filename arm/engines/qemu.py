@@ -16,8 +16,6 @@ from arm.formats.needs import Needs, needs
 from arm.formats.tensors import from_bytes, to_bytes
 from arm.ir.interpreter import check_types
 
-_NPU_HOST = "cortex-m55"
-
 
 def available() -> bool:
     return all(map(find_program, (firmware.CROSS_COMPILER, firmware.QEMU)))
@@ -67,4 +65,4 @@ class Board:
 
 
 def _core(job: Job, found: Needs) -> str:
-    return job.target.name if job.target and job.target.is_cpu else found.core or _NPU_HOST
+    return job.target.name if job.target and job.target.is_cpu else found.core or firmware.NPU_HOST

@@ -1,8 +1,11 @@
 """A C header that holds a program, and all that firmware must know to run it."""
 
+import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -35,45 +38,64 @@ _TEMPLATE = """\
 
 #define {prefix}_PTE_SIZE {size}
 #define {prefix}_PTE_ALIGNMENT {alignment}
+{definition}
+
+#endif
+"""
+_ARRAY = """\
 #ifndef {prefix}_PTE_ATTRIBUTES /* Define it to choose a section. */
 #define {prefix}_PTE_ATTRIBUTES
 #endif
 static const uint8_t {array}[{prefix}_PTE_SIZE]
     __attribute__((aligned({prefix}_PTE_ALIGNMENT), unused)) {prefix}_PTE_ATTRIBUTES = {{
 {data}
-}};
+}};"""
+_INCLUDED = """\
+__asm__({assembly});
+extern const uint8_t {array}[{prefix}_PTE_SIZE];"""
 
-#endif
-"""
 
+def write_header(pte: bytes, name: str, stored: Path | None = None) -> str:
+    """`name` is any text. Made an identifier, it starts each of the header's names.
 
-def write_header(pte: bytes, name: str) -> str:
-    """`name` is any text. Made an identifier, it starts each of the header's names."""
+    If the program is `stored` in a file, the assembler reads it there. As an array, 57 MB take GCC over 7 GB of RAM.
+    """
     prefix = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper()
     checksum = zlib.crc32(name.encode(errors="surrogatepass"))
     code = "" if name.isascii() else f"_{checksum:08X}"  # Stands for the letters that an identifier cannot have.
     prefix = prefix or f"MODEL{code}"
     prefix = prefix if prefix[:1].isalpha() else f"MODEL_{prefix}"
-    program, numbers = read_pte(pte), [f"{byte}," for byte in range(256)]
+    program = read_pte(pte)
     named = {} if list(program.methods) == ["forward"] else program.methods
     methods = {"": program.default} | {f"{name.upper()}_": method for name, method in named.items()}
     facts: list[tuple[str, object]] = []
     for start, method in methods.items():
         facts += (*_facts(f"{start}INPUT", method.inputs), *_facts(f"{start}OUTPUT", method.outputs))
     needed = needs(pte)
-    lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
     return _TEMPLATE.format(
         prefix=prefix,
         guard=prefix.removesuffix(code) + code,
-        array=f"{prefix.lower()}_pte",
         runtime=c_definitions(pte, prefix).strip(),
         driver=_driver_settings(needed.memory_mode, prefix) if needed.memory_mode else "",
         needs=needed,
         tensors="\n".join(f"#define {prefix}_{key} {text}" for key, text in facts),
         size=len(pte),
         alignment=ALIGNMENT,
-        data="\n".join("".join(map(numbers.__getitem__, line)) for line in lines),
+        definition=_definition(pte, prefix, stored),
     )
+
+
+def _definition(pte: bytes, prefix: str, stored: Path | None) -> str:
+    array = f"{prefix.lower()}_pte"
+    if stored:
+        quoted = partial(json.dumps, ensure_ascii=False)
+        data = f".balign {ALIGNMENT}\n{array}: .incbin {quoted(str(stored.absolute()))}"
+        assembly = quoted(f'.pushsection .rodata.{array}, "a"\n{data}\n.popsection')
+        return _INCLUDED.format(prefix=prefix, array=array, assembly=assembly)
+    numbers = [f"{byte}," for byte in range(256)]
+    lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))
+    data = "\n".join("".join(map(numbers.__getitem__, line)) for line in lines)
+    return _ARRAY.format(prefix=prefix, array=array, data=data)
 
 
 def _driver_settings(mode: MemoryMode, prefix: str) -> str:
