@@ -303,3 +303,35 @@ def test_quiet_inputs_to_an_automatic_gain_control():
 
     model = Formula(levelled, net=mlp(64), level=torch.zeros(1))
     assert fresh_db(compiled(model, torch.randn(32, 1, 64)), model, torch.randn(200, 1, 64) / 10) > 15
+
+
+def near_ties(margin):
+    """A classifier whose labels lead by `margin`, while a third score sets the range. Its SQNR is high all the same."""
+    model, x = nn.Linear(3, 3, bias=False).requires_grad_(False), torch.randn(400, 1, 3)
+    model.weight.copy_(torch.eye(3))
+    labels = torch.randint(2, (400,))
+    x[:, 0, 1], x[:, 0, 2] = x[:, 0, 0] + margin * (2 * labels - 1), x[:, 0, 0] - 1
+    return model, list(x[:200]), [(each, label[None]) for each, label in zip(x[200:], labels[200:])]
+
+
+def test_a_classifier_that_loses_its_labels_in_int8_is_moved_to_int16():
+    model, data, test = near_ties(0.002)
+    result = compiled(model, data, test_data=test)
+    assert result.report["precision"] == "a16w8" and said(result, "since int8 gave a top-1 accuracy")
+    assert result.report["task"] == {"metric": "top-1 accuracy", "float": 1.0, "compiled": 1.0, "samples": 200}
+
+
+def test_a_classifier_that_fails_its_task_is_refused_whatever_its_sqnr():
+    model, data, test = near_ties(0.002)
+    with pytest.raises(arm.CheckError, match="fails its task: top-1 accuracy"):
+        compiled(model, data, test_data=test, precision="a8w8")
+    accepted = compiled(model, data, test_data=test, precision="a8w8", max_loss=60).report
+    assert accepted["sqnr_db"] > 30 and 0.4 < accepted["task"]["compiled"] < 0.7
+
+
+def test_max_loss_needs_test_data_and_a_task():
+    model, data, _ = near_ties(1)
+    with pytest.raises(arm.InputError, match="checked on --test_data"):
+        compiled(model, data, max_loss=1)
+    with pytest.raises(arm.InputError, match="first output scores classes"):
+        compiled(nn.Linear(3, 1), data, test_data=data, max_loss=1)

@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def test_the_lock_is_current_and_has_hashes_and_no_url():
 
 def test_pip_installs_the_versions_that_bazel_tests():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["vgf"]):
+    for requirement in map(Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())):
         assert WHEELS[wheel_name(requirement.name)].partition("==")[2] in requirement.specifier
 
 

@@ -41,12 +41,13 @@ def check(result: Result, data: str, progress: Progress) -> None:
 def check_task(result: Result, task: Task, data: str, limit: float) -> None:
     report, floor = result.report, result.options.min_sqnr
     score = task.score(Session.on(result.job.program, simulator.checking_executor(result.job.program)))
-    figures = round(score.of_float, 6), round(score.compiled, 6)
-    report["task"] = {"metric": score.metric, "float": figures[0], "compiled": figures[1], "samples": score.samples}
+    wanted, got = round(score.of_float, 6), round(score.compiled, 6)
+    facts: TaskFacts = {"metric": score.metric, "float": wanted, "compiled": got, "samples": score.samples}
+    report["task"] = facts
     report["sqnr_db"], report["top1_agreement"] = round(score.sqnr_db, 2), score.agreement
     report["checked_on"], report["checked_samples"] = data, score.samples
     if not score.loss <= limit:
-        result.failure = _failed_task(result, report["task"], score.loss, limit)
+        result.failure = _failed_task(result, facts, score.loss, limit)
     elif floor is not None and score.sqnr_db < floor:
         result.failure = f"The logits have an SQNR of {score.sqnr_db:.1f} dB, which is below --min_sqnr {floor:g}."
     _conclude(result)

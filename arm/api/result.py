@@ -99,7 +99,9 @@ class Result:
             case ".bpte":
                 return write_bundle(self.pte, {method: [self.example_call(method)] for method in self.samples})
             case ".h":
-                return write_header(self.pte, path.stem)
+                saved = Path(self.report["pte"] or "")
+                is_included = isinstance(self.source, Pretrained) and saved.suffix.lower() == ".pte"
+                return write_header(self.pte, path.stem, saved if is_included else None)
             case ".bin":
                 with needing("An ETRecord", "executorch==1.5.1"):
                     from arm.api.etrecord import write_etrecord  # optional

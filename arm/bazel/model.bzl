@@ -81,8 +81,11 @@ _compile = rule(_compile_impl, attrs = {
 def _model_impl(ctx):
     for output, file in zip(ctx.outputs.outs, ctx.files.compiled):
         ctx.actions.symlink(output = output, target_file = file)
+
+    # A pretrained model's header has the assembler read the .pte, where the compiler wrote it.
+    included = [ctx.attr.compiled[ArmModelInfo].pte] if any([file.extension == "zip" for file in ctx.outputs.outs]) else []
     headers = cc_common.create_compilation_context(
-        headers = depset([file for file in ctx.outputs.outs if file.extension == "h"]),
+        headers = depset([file for file in ctx.outputs.outs if file.extension == "h"] + included),
         quote_includes = depset([(ctx.bin_dir.path + "/" + ctx.label.workspace_root).rstrip("/")]),
     )
     return [

@@ -89,8 +89,9 @@ def _definition(pte: bytes, prefix: str, stored: Path | None) -> str:
     array = f"{prefix.lower()}_pte"
     if stored:
         quoted = partial(json.dumps, ensure_ascii=False)
-        data = f".balign {ALIGNMENT}\n{array}: .incbin {quoted(str(stored.absolute()))}"
-        assembly = quoted(f'.pushsection .rodata.{array}, "a"\n{data}\n.popsection')
+        data = f".balign {ALIGNMENT}\n{array}: .incbin {quoted(str(stored))}"
+        check = f'.if . - {array} - {len(pte)}\n.error "The .pte is not the one that this header describes"\n.endif'
+        assembly = quoted(f'.pushsection .rodata.{array}, "a"\n{data}\n{check}\n.popsection')
         return _INCLUDED.format(prefix=prefix, array=array, assembly=assembly)
     numbers = [f"{byte}," for byte in range(256)]
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))

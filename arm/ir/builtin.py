@@ -114,7 +114,7 @@ def _matmul(node: Node[attrs.Matmul], a: Tensor, b: Tensor) -> Tensor:
         b = b.float() - b_zp
 
     def linear(x: Tensor, w: Tensor) -> Tensor:
-        return (x.unflatten(0, (-1, len(w))) @ w.to(x.dtype)).flatten(0, 1)
+        return (torch.unflatten(x, 0, (-1, len(w))) @ w.to(x.dtype)).flatten(0, 1)
 
     return _products(node, linear, a, b, (-2,), node.attrs.a_zp)
 

@@ -126,11 +126,10 @@ class Executor:
         with torch.no_grad():
             given = [*inputs, *(self.states[name] for name in called.states)]
             results = [tensor.clone() for tensor in run(called.graph, given, visit, self.evaluate)]
-        stored = dict(zip(called.states, results[len(called.outputs) :]))
-        for name, tensor in stored.items():
-            if (limit := self.program.states[name].limit) is not None and tensor.max() > limit:
+        self.states.update(zip(called.states, results[len(called.outputs) :]))
+        for name in called.states:  # As in the runtime, the state stays over its limit until it is set back.
+            if (limit := self.program.states[name].limit) is not None and self.states[name].max() > limit:
                 raise cache_full(limit)
-        self.states.update(stored)
         return results[: len(called.outputs)]
 
 

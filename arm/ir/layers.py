@@ -17,7 +17,7 @@ def digest(constant: Value | Tensor) -> bytes:
     data = constant if isinstance(constant, Tensor) else constant.data
     assert data is not None
     if data not in _digests:
-        _digests[data] = sha256(data.contiguous().numpy()).digest()
+        _digests[data] = sha256(data.contiguous().numpy().data).digest()
     return bytes(_digests[data])
 
 

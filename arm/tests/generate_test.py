@@ -81,9 +81,21 @@ def test_the_command_prints_the_console_and_exits_as_the_firmware_does(result, t
     assert "Usage" in printed.err and "Not a .pte file" in printed.err
 
 
-def test_a_session_on_qemu_fails_at_the_same_token_and_until_it_is_reset(result, tokens):
-    session = arm.Session(result, "qemu")
+@pytest.mark.parametrize("engine", ["qemu", "simulator"])
+def test_a_session_fails_at_the_same_token_and_until_it_is_reset(result, tokens, engine):
+    session = arm.Session(result, engine)
     for _ in range(2):
         assert until_full(session) == tokens
         with pytest.raises(arm.InputError, match=FULL):
             session.run(torch.tensor([tokens[-1:]]), method="decode")
+
+
+def test_the_header_has_the_assembler_read_the_file_that_it_describes(result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result.save('a "b".pte'), result.save("model.h")
+    command = [*firmware.compiler_for(firmware.NPU_HOST), "-xc", "-c", "model.h", "-o", "model.o"]
+    firmware.run_tool(command)
+    assert result.pte in (tmp_path / "model.o").read_bytes() and (tmp_path / "model.h").stat().st_size < 10_000
+    (tmp_path / 'a "b".pte').write_bytes(result.pte[:-16])
+    with pytest.raises(arm.ArmError, match="not the one that this header describes"):
+        firmware.run_tool(command)

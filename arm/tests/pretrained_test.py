@@ -5,6 +5,7 @@ import math
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,3 +253,9 @@ def test_a_sound_encoder_takes_the_length_of_its_example(tmp_path):
 )
 def test_word_errors_count_changes_additions_and_losses(got, wanted, errors):
     assert word_errors(words_of(got), words_of(wanted)) == errors
+
+
+def test_the_stored_files_of_format_1_continue_a_prompt(tmp_path):
+    stored = Path(tiny.__file__).parent / "testdata/lm.pte"
+    assert run.main([str(stored), "--prompt=ba de fi", "--max_tokens=4", f"--report={tmp_path}/run.json"]) == 0
+    assert json.loads((tmp_path / "run.json").read_text())["text"] == " li bi ge la"

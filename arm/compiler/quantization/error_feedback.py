@@ -15,7 +15,8 @@ def feedback_matrix(read: Input) -> Tensor:
     # With few rows, most of the correlations are chance.
     damping = _DAMPING + 0.1 * len(moments) / max(read.rows, 1)
     moments.diagonal().add_(damping * moments.diagonal().mean() + 1e-30)
-    return torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(moments)), upper=True).float()
+    factor: Tensor = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(moments)), upper=True)
+    return factor.float()
 
 
 def noise_gain(feedback: Tensor) -> float:

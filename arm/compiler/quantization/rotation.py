@@ -40,7 +40,7 @@ class _Turn:
         return cls(signs * (factors / factors.max() * 16384).round() / 16384, mixer / math.sqrt(len(mixer)))
 
     def mixed(self, rows: Tensor) -> Tensor:
-        return (rows.unflatten(-1, (-1, len(self.mixer))) @ self.mixer).flatten(-2)
+        return (torch.unflatten(rows, -1, (-1, len(self.mixer))) @ self.mixer).flatten(-2)
 
 
 def rotate_inputs(program: Program, layers: Sequence[Layer], target: Target) -> Program:

@@ -55,7 +55,7 @@ def _attend(
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
-    **_: Any,
+    **_others: Any,
 ) -> tuple[Tensor, None]:
     _, heads, rows, depth = query.shape
     is_causal, places = getattr(layer, "is_causal", True), torch.arange(context, dtype=torch.int32)
