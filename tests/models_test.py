@@ -30,10 +30,11 @@ def loaded(path):
     return names["ModelUnderTest"], names["ModelInputs"]
 
 
-def build(path, target, samples=16, **options):
+def build(path, target, samples=16, tests=2, **options):
     model, example = loaded(path)
-    data = [shuffled(example, seed) for seed in range(samples + 2)]
-    return arm.compile(model, example, target, calibration_data=data[2:], test_data=data[:2], **options)
+    data = [shuffled(example, seed) for seed in range(samples + tests)]
+    calibration, test = data[2 : 2 + samples], data[:2] + data[2 + samples :]
+    return arm.compile(model, example, target, calibration_data=calibration, test_data=test, **options)
 
 
 @cache
@@ -119,7 +120,8 @@ def test_a_limit_that_cannot_be_met_names_the_tensors():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ZOO)
 def test_a_zoo_model_keeps_its_cycles_ram_and_sqnr(name, target):
-    report, (cycles, ram_bytes, sqnr_db) = build(f"zoo/{name}", target, samples=2).report, ZOO[name][target]
+    # Another CPU changes a scale's last bit, and so all the rounding noise. Two tests would then differ by 1 dB.
+    report, (cycles, ram_bytes, sqnr_db) = build(f"zoo/{name}", target, samples=2, tests=32).report, ZOO[name][target]
     assert report["delegates"] == 1 and len(report["cpu_ops"]) == (name == "llama")
     assert [report["cycles"], report["ram_bytes"]] == pytest.approx([cycles, ram_bytes], rel=0.02)
     assert report["sqnr_db"] == pytest.approx(sqnr_db, abs=0.5)
