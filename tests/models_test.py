@@ -10,18 +10,13 @@ import torch
 
 import arm
 from arm.base.errors import CheckError
+from arm.testing.fresh import shuffled
 
 MODELS = Path(__file__).parent / "models"
 TARGETS = ("ethos-u55-128", "ethos-u85-256")
 CASES = sorted(path.stem for path in (MODELS / "cases").glob("*.py"))
 ZOO = json.loads((MODELS / "zoo_figures.json").read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def shuffled(example, seed):
-    generator = torch.Generator().manual_seed(seed)
-    draws = (x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape) for x in example)
-    return tuple(torch.empty_like(x).copy_(draw) for x, draw in zip(example, draws))
 
 
 @cache
@@ -32,8 +27,9 @@ def loaded(path):
 
 def build(path, target, samples=16, tests=2, **options):
     model, example = loaded(path)
-    data = [shuffled(example, seed) for seed in range(samples + tests)]
-    calibration, test = data[2 : 2 + samples], data[:2] + data[2 + samples :]
+    seeds = range(2, 2 + samples)
+    calibration = [shuffled(example, seed) for seed in seeds]
+    test = [shuffled(example, seed) for seed in range(samples + tests) if seed not in seeds]
     return arm.compile(model, example, target, calibration_data=calibration, test_data=test, **options)
 
 
@@ -120,7 +116,7 @@ def test_a_limit_that_cannot_be_met_names_the_tensors():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ZOO)
 def test_a_zoo_model_keeps_its_cycles_ram_and_sqnr(name, target):
-    # Another CPU changes a scale's last bit, and so all the rounding noise. Two tests would then differ by 1 dB.
+    # Another CPU changes a scale's last bit, and so all the rounding noise. On two samples that is up to 1 dB.
     report, (cycles, ram_bytes, sqnr_db) = build(f"zoo/{name}", target, samples=2, tests=32).report, ZOO[name][target]
     assert report["delegates"] == 1 and len(report["cpu_ops"]) == (name == "llama")
     assert [report["cycles"], report["ram_bytes"]] == pytest.approx([cycles, ram_bytes], rel=0.02)

@@ -35,6 +35,7 @@ from arm.formats.pte_reader import read_pte
 from arm.formats.tosa_file import deserialize
 from arm.ir.interpreter import Executor
 from arm.ir.sqnr import sqnr_db
+from arm.testing.fresh import shuffled
 
 ROOT = Path(__file__).parent.parent
 ZOO = ROOT / "tests/models/zoo"
@@ -62,13 +63,6 @@ class Figures:
 
 
 Rows = dict[tuple[str, str], list[Figures]]  # For a model and a target: ours, then upstream's.
-
-
-def shuffled(example: Sample, seed: int) -> Sample:
-    """The zoo has no data, so a sample is the example's values in another order."""
-    generator = torch.Generator().manual_seed(seed)
-    draws = (x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape) for x in example)
-    return tuple(torch.empty_like(x).copy_(draw) for x, draw in zip(example, draws))
 
 
 def compile_seconds(module: str, model: Path, target: str, samples: Path, folder: Path) -> float:

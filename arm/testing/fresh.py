@@ -1,7 +1,7 @@
 """Compiles a formula as a user would, and judges it on samples that calibration has not seen."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,13 +24,20 @@ class Formula(nn.Module):
         return self.function(*self.layers, *inputs)
 
 
+def shuffled(example: tuple[Tensor, ...], seed: int) -> tuple[Tensor, ...]:
+    """The zoo has no data, so a sample is the example's values in another order."""
+    generator = torch.Generator().manual_seed(seed)
+    draws = (x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape) for x in example)
+    return tuple(torch.empty_like(x).copy_(draw) for x, draw in zip(example, draws))
+
+
 def calibrated(model: nn.Module, draw: Draw, target: str = "cortex-m55", **options: Any) -> arm.Result:
     samples = [draw() for _ in range(32)]
     with warnings.catch_warnings(action="ignore"):
         return arm.compile(model, samples[0], target, calibration_data=samples, **options)
 
 
-def decibels(wanted: Tensor, got: Tensor, axes: Sequence[int] | None = None) -> float:
+def decibels(wanted: Tensor, got: Tensor, axes: list[int] | tuple[int, ...] | None = None) -> float:
     """About the mean over `axes`, and the least over the other axes."""
     wanted, noise = wanted.double(), (wanted.double() - got).square()
     return (10 * (wanted.var(axes) / noise.mean(axes)).log10()).min().item()
