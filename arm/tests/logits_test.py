@@ -12,7 +12,7 @@ from arm.compiler.lowering.rules import keeps
 from arm.compiler.lowering.to_tosa import lower_to_tosa
 from arm.compiler.quantization.error_feedback import feedback_matrix, noise_gain, round_with_feedback
 from arm.compiler.quantization.for_logits import Goal, quantize_for_logits
-from arm.compiler.quantization.lookups import scale_table_rows
+from arm.compiler.quantization.lookups import pack_tables, scale_table_rows
 from arm.compiler.quantization.rotation import rotate_inputs
 from arm.compiler.quantization.statistics import Input, measure
 from arm.ir.interpreter import Executor
@@ -89,6 +89,18 @@ def test_a_table_with_a_scale_for_each_row_gives_the_same_floats():
     scaled = PassRunner().run_all([scale_table_rows], program, OPTIONS.target, True)
     assert [node.op for node in scaled.union().nodes].count("gather") == 2
     assert sqnr_db([outputs(program, tokens)], [outputs(scaled, tokens)]) > 90
+
+
+@pytest.mark.parametrize("width", [96, 97, 98])
+def test_a_packed_table_keeps_its_rows_whatever_their_sizes_and_offsets(width):
+    table, tokens = nn.Embedding(1024, width), [(torch.arange(1024)[None],)]
+    table.weight *= torch.rand(1024, 1) * torch.rand(width)
+    table.weight[:, 5] = 0
+    table.weight += (offsets := 10 * torch.randn(width))
+    packed = PassRunner().run_all([pack_tables], lowered(table, tokens[0]), OPTIONS.target, True)
+    tables = [node.inputs[0].data for node in packed.union().nodes if node.op == "gather"]
+    assert sum(each.nbytes for each in tables) < 0.75 * table.weight.numel()
+    assert sqnr_db([table.weight - offsets], [outputs(packed, tokens)[0] - offsets]) > 25
 
 
 def bits_a_weight(program):

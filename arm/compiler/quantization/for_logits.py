@@ -16,7 +16,7 @@ from arm.base.options import Options
 from arm.compiler.quantization.calibrate import calibrate
 from arm.compiler.quantization.error_feedback import feedback_matrix, noise_gain, round_with_feedback
 from arm.compiler.quantization.formats import unobserved
-from arm.compiler.quantization.lookups import scale_table_rows, table_rows
+from arm.compiler.quantization.lookups import pack_tables, scale_table_rows, table_rows
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.quantization.powers import PowerFinder
 from arm.compiler.quantization.quantize import Search, values_of
@@ -34,6 +34,7 @@ from arm.ir.program import Program
 from arm.ir.sqnr import divergence
 
 _AIM = 0.5  # Of the limit. The rest is for the chance in a short test, and for data unlike the calibration's.
+_FOR_TABLES = 0.3  # Of the aim: what packing them may cost.
 _TRIALS = 3
 _MAX_STEP = 0.5  # In deviations of a row. Beyond it the error is no longer small, and little more is saved.
 _WORTH_8_BITS = 1.0  # What an input in int8 may cost, against its weights. It halves an NPU's time for the layer.
@@ -47,22 +48,25 @@ class Goal:
 
 
 def quantize_for_logits(source: Program, samples: Calls, goal: Goal, options: Options, runner: PassRunner) -> Quantized:
+    judge, aim = _Judge(source, goal.calls, runner), _AIM * goal.limit
+    can_pack = goal.spends and options.precision == "auto" and options.target.has_gather
+    packed = runner.run_all([pack_tables], source, options.target, True) if can_pack else None
+    source = packed if packed and judge(packed) <= _FOR_TABLES * aim else source
     source = runner.run_all([scale_table_rows], source, options.target, True)
-    judge = _Judge(source, goal.calls, runner)
     if not goal.spends or options.precision != "auto":
         plain = _Attempts(source, samples, goal, options, runner).made(
             round_to_nearest, [], options.precision == "auto"
         )
-        if options.precision != "auto" or judge(plain) <= _AIM * goal.limit:
+        if options.precision != "auto" or judge(plain.program) <= aim:
             return plain
     layers = measure(source, linear_layers(source), samples, runner.progress)
     rotated = runner.run("rotate_inputs", rotate_inputs, source, layers, options.target)
     attempts = _Attempts(rotated, samples, goal, options, runner)
-    steps, aim = _Steps(layers, attempts.seen), _AIM * goal.limit
+    steps = _Steps(layers, attempts.seen)
     spent, best, before = aim / 2, None, 0.0
     for _ in range(_TRIALS if goal.spends else 0):
         result = attempts.made(*steps.spending(spent), narrow_caches=True)
-        if (measured := judge(result)) <= 1.2 * aim:
+        if (measured := judge(result.program)) <= 1.2 * aim:
             best = result
         if best and (measured > 0.7 * aim or 1 <= measured / (before or math.inf) < 1.2):  # No step can grow further.
             break
@@ -147,8 +151,8 @@ class _Judge:
     def expected(self) -> list[Tensor]:
         return list(self._logits(self.source))
 
-    def __call__(self, attempt: Quantized) -> float:
-        pairs = zip(self.expected, self._logits(attempt.program), strict=True)
+    def __call__(self, attempt: Program) -> float:
+        pairs = zip(self.expected, self._logits(attempt), strict=True)
         return sum(divergence(*pair) for pair in pairs) / len(self.expected)
 
     def _logits(self, program: Program) -> Iterator[Tensor]:
