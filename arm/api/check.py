@@ -85,8 +85,10 @@ def compare(result: Result, data: str, calls: Iterable[tuple[str, Sample, list[T
             result.report["task"] = top1.facts
         # Whoever lowers the floor has accepted the loss.
         limit = options.max_loss or (top1.default_max_loss if floor >= DEFAULT_MIN_SQNR_DB else math.inf)
-        if top1.loss > limit and (options.max_loss or round(figure.decibels, 2) >= floor):
-            return _failed_task(result, top1.facts, top1.loss, limit)
+        if top1.loss > limit:
+            failure = _failed_task(result, top1.facts, top1.loss, limit)
+            if options.max_loss or round(figure.decibels, 2) >= floor:  # Or else the message can name a layer.
+                return failure
     if round(figure.decibels, 2) >= floor or (options.max_loss and options.min_sqnr is None):
         return None
     result.explain()

@@ -18,6 +18,7 @@ from arm.compiler.quantization.formats import (
     wide_values,
     with_same_scale,
 )
+from arm.compiler.quantization.lookups import table_rows
 from arm.compiler.quantization.loops import quantize_loops
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.quantization.powers import PowerFinder, Powers
@@ -37,6 +38,7 @@ from arm.ir.verifier import verify
 
 MARGIN_DB = 2.0  # The samples that judge an attempt have calibrated it, and so flatter it.
 _SAFE_MARGIN_DB = 9.0
+_ENOUGH_VALUES = 16  # Of the outputs. On fewer, a search for the least int16 would fit their noise.
 _GOOD_DB = 30.0
 _CLEAR_GAIN_DB = 6.0
 
@@ -108,19 +110,21 @@ class Search:
         fixed, plain = {old.get(v, v): x for v, x in fixed.items()}, {old.get(v, v): x for v, x in plain.items()}
         return Quantized(self.source, program, fixed, plain, self.checked, self.keeps_scales)
 
-    def best(self) -> Quantized:
+    def best(self, is_fragile: bool) -> Quantized:
         asked = values_of(self.source, self.options, "a16w8")
         first, candidates = self.attempt(asked), values_of(self.source, self.options, "auto")
         if self.keeps_scales or not candidates:
             return first
-        best = self.widened(first, asked, candidates)
+        best = self.widened(first, asked, candidates, is_fragile)
         best.is_auto = True
         return best
 
-    def widened(self, first: Quantized, asked: list[Value], candidates: list[Value]) -> Quantized:
+    def widened(self, first: Quantized, asked: list[Value], candidates: list[Value], is_fragile: bool) -> Quantized:
         """With the fewest candidates in int16 that reach the goal."""
         min_sqnr, floor = self.options.min_sqnr, self.options.floor_db
-        if first.figure.decibels >= floor + MARGIN_DB:
+        # A model that needs help is a fragile one, so where the user has set no figure it gets a wide margin.
+        goal = floor + (_SAFE_MARGIN_DB if min_sqnr is None else MARGIN_DB)
+        if first.figure.decibels >= (kept_from := goal if is_fragile else floor + MARGIN_DB):
             return first
         candidates = [v for v in candidates if not (v.node and passes_through(v.node)) or producer(v, "gather")]
         best = self.attempt(asked + candidates)
@@ -129,12 +133,15 @@ class Search:
         def score(attempt: Quantized) -> float:
             return (attempt.figure if counts_ties else attempt.figure_but_for_ties).decibels
 
-        if score(first) >= floor + MARGIN_DB or score(best) < score(first) + (score(first) >= floor):
+        if score(first) >= kept_from or score(best) < score(first) + (score(first) >= floor):
             return first
-        ranked = by_noise_per_cost(self.source, self.checked, first.fixed, candidates)
-        # A model that needed help is a fragile one, so where the user has set no figure it gets a wide margin.
-        goal = floor + (_SAFE_MARGIN_DB if min_sqnr is None else MARGIN_DB)
         goal = min(goal, max(score(best) - 0.5, min(floor, score(best))))
+        if self.judged_values() < _ENOUGH_VALUES:
+            tables = list(table_rows(self.source.union()))
+            best = lean if tables and score(lean := self.attempt(asked + candidates, tables)) >= goal else best
+            best.warnings, best.is_mixed = [_moved_to_int16(candidates, score(first), score(best))], True
+            return best
+        ranked = by_noise_per_cost(self.source, self.checked, first.fixed, candidates)
         too_few, enough = 0, len(ranked)
         while enough - too_few > max(1, too_few // 4):
             count = min((too_few + enough) // 2, max(4, 3 * too_few))
@@ -144,6 +151,10 @@ class Search:
                 too_few = count
         best.warnings, best.is_mixed = [_moved_to_int16(ranked[:enough], score(first), score(best))], True
         return best
+
+    def judged_values(self) -> int:
+        outputs = ((len(each), self.source.methods[name].outputs) for name, each in self.checked.items())
+        return sum(count * value.numel for count, values in outputs for value in values)
 
 
 def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
@@ -179,7 +190,7 @@ def quantize(source: Program, samples: Calls, options: Options, runner: PassRunn
     def with_powers(powers: Powers) -> Quantized:
         search = Search(source, seen, powers, for_checking(samples, source), options, runner)
         with blaming("the pass quantize_activations"):
-            result = search.best()
+            result = search.best(is_fragile=powers.values != asked.values)
         runner.run("quantize_activations", lambda: result.program)
         result.warnings += shared_scale_warnings(source.union(), seen, result.fixed)
         return result
