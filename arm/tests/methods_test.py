@@ -340,6 +340,9 @@ class Imported:
     def stand_in_samples(self):
         return None
 
+    def task(self, calibration, test, progress):
+        return None
+
     def check_weights(self):
         pass
 
