@@ -33,8 +33,8 @@ from arm.ir.passes import PassRunner
 from arm.ir.program import Program
 from arm.ir.sqnr import divergence
 
-_AIM = 0.5  # Of the limit. The rest is for the chance in a short test, and for data unlike the calibration's.
-_FOR_TABLES = 0.3  # Of the aim: what packing them may cost.
+_AIM = 0.45  # Of the limit. The rest is for the chance in a short test, and for data unlike the calibration's.
+_FOR_TABLES = 0.35  # Of the aim: what packing them may cost.
 _TRIALS = 3
 _MAX_STEP = 0.5  # In deviations of a row. Beyond it the error is no longer small, and little more is saved.
 _WORTH_8_BITS = 1.0  # What an input in int8 may cost, against its weights. It halves an NPU's time for the layer.
@@ -66,9 +66,9 @@ def quantize_for_logits(source: Program, samples: Calls, goal: Goal, options: Op
     spent, best, before = aim / 2, None, 0.0
     for _ in range(_TRIALS if goal.spends else 0):
         result = attempts.made(*steps.spending(spent), narrow_caches=True)
-        if (measured := judge(result.program)) <= 1.2 * aim:
+        if (measured := judge(result.program)) <= 1.1 * aim:
             best = result
-        if best and (measured > 0.7 * aim or 1 <= measured / (before or math.inf) < 1.2):  # No step can grow further.
+        if best and (measured > 0.8 * aim or 1 <= measured / (before or math.inf) < 1.2):  # No step can grow further.
             break
         before = measured
         spent *= min(aim / max(measured, 1e-9), 4) ** 1.2  # A part of the divergence is not the steps'.
