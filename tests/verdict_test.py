@@ -335,3 +335,15 @@ def test_max_loss_needs_test_data_and_a_task():
         compiled(model, data, max_loss=1)
     with pytest.raises(arm.InputError, match="first output scores classes"):
         compiled(nn.Linear(3, 1), data, test_data=data, max_loss=1)
+
+
+def test_max_loss_is_met_by_int16_where_int8_misses_it():
+    model, data, test = near_ties(0.002)
+    assert compiled(model, data, test_data=test, max_loss=2).report["precision"] == "a16w8"
+
+
+def test_a_signal_whose_peaks_tie_is_not_judged_as_a_classifier():
+    smooth = nn.Sequential(nn.Conv1d(1, 1, 5, padding=2), nn.Flatten())
+    tones = list(torch.sin(torch.arange(1024) * 0.31 + torch.rand(64, 1, 1, 1) * 6.28))
+    report = compiled(smooth, tones[:32], test_data=tones[32:]).report
+    assert report["top1_agreement"] < 0.5 and report["task"] is None and report["precision"] == "int8"

@@ -43,7 +43,7 @@ def check_task(result: Result, task: Task, data: str, limit: float) -> None:
     score = task.score(Session.on(result.job.program, simulator.checking_executor(result.job.program)))
     wanted, got = round(score.of_float, 6), round(score.compiled, 6)
     facts: TaskFacts = {"metric": score.metric, "float": wanted, "compiled": got, "samples": score.samples}
-    report["task"] = facts
+    report["task"], report["warnings"] = facts, list(dict.fromkeys((*report["warnings"], *task.notes)))
     report["sqnr_db"], report["top1_agreement"] = round(score.sqnr_db, 2), score.agreement
     report["checked_on"], report["checked_samples"] = data, score.samples
     if not score.loss <= limit:
@@ -81,11 +81,11 @@ def compare(result: Result, data: str, calls: Iterable[tuple[str, Sample, list[T
     if options.max_loss and not accuracy.top1 and "test" in data:
         raise InputError("--max_loss is for a model whose first output scores classes. Set a budget with --min_sqnr.")
     if top1 := accuracy.top1:
-        if top1.has_labels or options.max_loss or result.source.classifies:
+        if is_known := top1.has_labels or options.max_loss or result.source.classifies:
             result.report["task"] = top1.facts
         # Whoever lowers the floor has accepted the loss.
         limit = options.max_loss or (top1.default_max_loss if floor >= DEFAULT_MIN_SQNR_DB else math.inf)
-        if top1.loss > limit:
+        if top1.loss > limit and (is_known or top1.overturns_clear_choices):
             failure = _failed_task(result, top1.facts, top1.loss, limit)
             if options.max_loss or round(figure.decibels, 2) >= floor:  # Or else the message can name a layer.
                 return failure

@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -25,6 +26,8 @@ from arm.compiler.samples.selection import trial_of
 from arm.formats.pte_writer import write_pte
 from arm.frontend.files import ImageFormat
 from arm.frontend.models import by_method
+from arm.frontend.pretrained.hub import Pretrained
+from arm.frontend.pretrained.processor import CHECKSUM
 from arm.frontend.samples import Samples
 from arm.frontend.signature import check_input
 from arm.frontend.source import Source
@@ -105,7 +108,7 @@ def build(source: Source, request: Request, progress: Progress = silent) -> Resu
         raise InputError("--max_loss is checked on --test_data. Give that, or set the budget with --min_sqnr.")
     result = _build(source, request, given, test, progress)
     can_widen = options.quantize and options.precision == "auto" and options.target.int16
-    if result.fails_task and can_widen and not options.max_loss and result.report["precision"] != "a16w8":
+    if result.fails_task and can_widen and result.report["precision"] != "a16w8":
         wide = _build(source, replace(request, options=replace(options, precision="a16w8")), given, test, progress)
         if not wide.failure and (before := result.report["task"]):
             wide.report["warnings"].append(f"Moved to int16, since int8 gave a {task_text(before)}.")
@@ -132,7 +135,7 @@ def _build(
         if data.has_images and signatures[name].examples[0].is_floating_point():
             notes += concerns.about_images(request.images)
     compiled = compile_program(source, options, {**(stand_ins or samples), **given}, progress)
-    pte, calibrates = write_pte(compiled.program, options), options.quantize and not stand_ins
+    pte, calibrates = _pte(source, compiled, options), options.quantize and not stand_ins
     report = _report(source, compiled, pte, options, notes)
     report["calibration_samples"] = sum(map(compiled.calibration.given.__getitem__, given)) if calibrates else None
     for method, data in test.items() if calibrates else ():
@@ -164,7 +167,7 @@ def _build_for_task(source: Source, task: Task, request: Request, progress: Prog
         progress("exporting")
         source.check_weights()
     compiled = compile_program(source, options, samples, progress, goal)
-    pte = write_pte(compiled.program, options)
+    pte = _pte(source, compiled, options)
     report = _report(source, compiled, pte, options, task.notes)
     report["calibration_samples"] = sum(compiled.calibration.given.values()) or None
     report["prefix_tokens"] = task.prefix_tokens
@@ -172,6 +175,11 @@ def _build_for_task(source: Source, task: Task, request: Request, progress: Prog
     if request.verify:
         check_task(result, task, "calibration" if request.test_data is None else "test", limit)
     return result
+
+
+def _pte(source: Source, compiled: Compiled, options: Options) -> bytes:
+    facts = {CHECKSUM: zlib.crc32(source.processor.packed)} if isinstance(source, Pretrained) else None
+    return write_pte(compiled.program, options, facts)
 
 
 def _report(source: Source, compiled: Compiled, pte: bytes, options: Options, notes: Sequence[str]) -> Report:

@@ -89,7 +89,7 @@ class Result:
         """The files that go beside a program."""
         if not isinstance(self.source, Pretrained) or path.suffix.lower() not in (".pte", ".bpte"):
             return {}
-        return {processor_path(path): self.source.processor.packed()}
+        return {processor_path(path): self.source.processor.packed}
 
     def render(self, path: Path, suffix: str | None = None) -> bytes | str:
         """The contents for `path`, by its ending unless `suffix` is given."""

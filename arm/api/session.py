@@ -1,6 +1,7 @@
 """Runs a program's methods by name, with its state carried from call to call."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -53,8 +54,7 @@ class Session:
         if len(given) != len(called.inputs):
             raise InputError(f"{name} takes {len(called.inputs)} tensors, and was given {len(given)}.")
         sample = only_sample(signature_of(called, is_raw).samples(tuple(given), "the input"), "the input")
-        if self._program.context and called.outputs:
-            _check_tokens(called, *sample)
+        check_tokens(self._program, called, sample)
         outputs = self._machine.run(list(map(encoded, sample, called.inputs)), name)
         return tuple(outputs if is_raw else map(decoded, outputs, called.outputs))
 
@@ -63,8 +63,11 @@ class Session:
         self._machine.reset()
 
 
-def _check_tokens(method: Method, tokens: Tensor, count: Tensor | None = None) -> None:
-    """An NPU would read whatever lies past the end of a table."""
+def check_tokens(program: Program, method: Method, inputs: Sequence[Tensor]) -> None:
+    """Of a method that gives the next token's logits. An NPU would read whatever lies past the end of a table."""
+    if not (program.context and method.outputs):
+        return
+    tokens, count = inputs[0], inputs[1] if len(inputs) > 1 else None
     if not 0 <= tokens.min() <= tokens.max() < (size := method.outputs[0].shape[-1]):
         raise InputError(f"Tokens go from 0 to {size - 1}, and these are {tokens.flatten().tolist()}.")
     if count is not None and not 1 <= count <= tokens.numel():

@@ -15,7 +15,7 @@ from torch import Tensor
 from arm.api.check import compare
 from arm.api.compile import build
 from arm.api.result import Result
-from arm.api.session import Session, method_name, read_job, signature_of
+from arm.api.session import Session, check_tokens, method_name, read_job, signature_of
 from arm.api.sources import opened
 from arm.base.errors import InputError
 from arm.base.files import write_files
@@ -28,12 +28,13 @@ from arm.engines.job import Job
 from arm.engines.qemu import Board
 from arm.engines.table import ENGINES, choose
 from arm.formats.needs import ETHOS_U, needs
+from arm.formats.pte_reader import read_constant
 from arm.frontend.arrays import first_line
 from arm.frontend.data import DataFiles
 from arm.frontend.files import kind_of, model_stem, processor_path
-from arm.frontend.pretrained.encoders import inputs_of
+from arm.frontend.pretrained.encoders import only_input
 from arm.frontend.pretrained.generation import generate, transcribe
-from arm.frontend.pretrained.processor import Processor
+from arm.frontend.pretrained.processor import CHECKSUM, Processor
 from arm.frontend.samples import only_sample
 from arm.frontend.signature import Sample
 from arm.ir.memory import decoded, encoded
@@ -62,15 +63,15 @@ def run_model(plan: Plan) -> tuple[Report, str | None]:
             return result.report, result.failure
         if _gives_text(result.job, args):
             _run_for_text(result.job, plan.program, args, result.report)
-        if result.job.program.context:  # The compile has checked it on its task.
             return result.report, None
-        on_test_data = plan.request.test_data is not None and not args.model_input
+        is_judged = bool(result.job.program.context)  # The compile has checked it on its task.
+        on_test_data = plan.request.test_data is not None and not args.model_input and not is_judged
         example = Sample(result.source.signatures[method].examples)
         samples = list(result.samples[method].labelled()) if on_test_data else [example]
         calls = [result.encode(method, sample.inputs) for sample in samples]
         outputs = _run(result.job, method, calls, plan.program, args, result.report)
         failure = None
-        if plan.request.verify:
+        if plan.request.verify and not is_judged:
             compared = ((method, *pair) for pair in zip(samples, outputs, strict=True))
             inputs = {method: [sample.inputs for sample in samples]}
             failure = compare(result, "test" if on_test_data else "example", compared, inputs)
@@ -92,7 +93,9 @@ def run_file(args: argparse.Namespace) -> tuple[Report, str | None]:
     if _gives_text(job, args):
         _run_for_text(replace(job, target=TARGETS.get(target or "")), args.program, args, report)
         return report, None
-    calls = [case.inputs for case in cases] or [_given_input(method, args, report)]
+    calls = [case.inputs for case in cases] or [_given_input(job, method, args, report)]
+    for inputs in calls:
+        check_tokens(job.program, method, inputs)
     outputs = _run(replace(job, target=TARGETS.get(target or "")), name, calls, args.program, args, report)
     failure = None
     if cases:
@@ -178,7 +181,7 @@ def _or_warn(result: Result, path: Path) -> Iterator[None]:
         result.report["warnings"].append(f"{path} is not written: {first_line(error)}")
 
 
-def _given_input(method: Method, args: argparse.Namespace, report: Report) -> list[Tensor]:
+def _given_input(job: Job, method: Method, args: argparse.Namespace, report: Report) -> list[Tensor]:
     """An input that the program takes quantized may be given as those integers, or as floats."""
 
     def read(is_raw: bool) -> list[Tensor]:
@@ -191,12 +194,12 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
     if not args.model_input:
         report["warnings"] += ["There is no --model_input, so every input is filled with ones."] * bool(method.inputs)
         return list(map(encoded, signature_of(method, is_raw=False).examples, method.inputs))
-    path, beside = Path(args.model_input), processor_path(args.program)
-    if kind_of(path) == "text" or (kind_of(path) in ("sound", "image") and beside.exists()):
-        if (processor := Processor.read(beside)).kind != kind_of(path):
+    path, checksum = Path(args.model_input), read_constant(job.pte, CHECKSUM)
+    if kind_of(path) == "text" or (kind_of(path) in ("sound", "image") and checksum is not None):
+        processor = None if checksum is None else Processor.read(processor_path(args.program), checksum)
+        if not processor or processor.kind != kind_of(path):
             raise InputError(f"{path}: the program does not take {kind_of(path)} from a file. See arm-run --help.")
-        samples = (Sample(tuple(inputs.values())) for inputs in inputs_of(processor, path))
-        return list(map(encoded, only_sample(samples, args.model_input), method.inputs))
+        return list(map(encoded, only_input(processor, path).values(), method.inputs))
     if kind_of(path) in ("tensors", "raw"):
         with suppress(InputError):
             return read(is_raw=True)
@@ -204,14 +207,16 @@ def _given_input(method: Method, args: argparse.Namespace, report: Report) -> li
 
 
 def _gives_text(job: Job, args: argparse.Namespace) -> bool:
-    if (args.prompt is not None or args.max_tokens) and not (job.program.context and "prefill" in job.program.methods):
+    if args.prompt is not None and not (job.program.context and "prefill" in job.program.methods):
         raise InputError("--prompt and --max_tokens are for a language model that was compiled from Hugging Face.")
     is_sound = bool(args.model_input) and kind_of(Path(args.model_input)) == "sound"
     return args.prompt is not None or (is_sound and bool(job.program.context) and "encode" in job.program.methods)
 
 
 def _run_for_text(job: Job, program: Path, args: argparse.Namespace, report: Report) -> None:
-    processor = Processor.read(processor_path(program))
+    for flag in (flag for flag in ("outputs", "firmware", "method") if getattr(args, flag)):
+        raise InputError(f"--{flag} is for one call, and text takes many. Leave it out.")
+    processor = Processor.read(processor_path(program), read_constant(job.pte, CHECKSUM))
     show_progress("running")
     report["engine"] = engine = choose(job, [args.engine] if args.engine else ["simulator", *ENGINES])
     session = Session.on(job.program, ENGINES[engine].start(job))

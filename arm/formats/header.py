@@ -51,7 +51,13 @@ static const uint8_t {array}[{prefix}_PTE_SIZE]
 {data}
 }};"""
 _INCLUDED = """\
-__asm__({assembly});
+#ifdef {prefix}_PTE_ATTRIBUTES
+#error "The assembler places this program. Define {prefix}_PTE_SECTION instead, as the section's name in quotes."
+#endif
+#ifndef {prefix}_PTE_SECTION
+#define {prefix}_PTE_SECTION ".rodata.{array}"
+#endif
+__asm__(".pushsection " {prefix}_PTE_SECTION {assembly});
 extern const uint8_t {array}[{prefix}_PTE_SIZE];"""
 
 
@@ -91,7 +97,7 @@ def _definition(pte: bytes, prefix: str, stored: Path | None) -> str:
         quoted = partial(json.dumps, ensure_ascii=False)
         data = f".balign {ALIGNMENT}\n{array}: .incbin {quoted(str(stored))}"
         check = f'.if . - {array} - {len(pte)}\n.error "The .pte is not the one that this header describes"\n.endif'
-        assembly = quoted(f'.pushsection .rodata.{array}, "a"\n{data}\n{check}\n.popsection')
+        assembly = quoted(f', "a"\n{data}\n{check}\n.popsection')
         return _INCLUDED.format(prefix=prefix, array=array, assembly=assembly)
     numbers = [f"{byte}," for byte in range(256)]
     lines = (pte[at : at + _BYTES_PER_LINE] for at in range(0, len(pte), _BYTES_PER_LINE))

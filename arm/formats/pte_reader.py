@@ -32,6 +32,17 @@ def read_pte(data: bytes) -> Program:
         return Program({plan["name"]: _Reader(file, plan).method(states) for plan in method_plans(file)}, states)
 
 
+def read_constant(data: bytes, method: str) -> Any:
+    """None if the file has no such method."""
+    with container.reporting_damage(".pte"):
+        return _constant(container.unpack(data), method)
+
+
+def _constant(file: Table, method: str) -> Any:
+    plan = next((plan for plan in file["execution_plan"] if plan["name"] == method), None)
+    return plan and plan["values"][plan["outputs"][0]]["val"][1]["value"]
+
+
 class _Reader:
     """Follows the instructions, and keeps track of the value that each place in memory holds."""
 
@@ -63,16 +74,13 @@ class _Reader:
         for index, (_, initial) in self.states.items():
             extra = self.values[index][1]["extra_tensor_info"] or {}
             names.append(extra.get("fully_qualified_name") or f"state_{index}")
-            states.setdefault(names[-1], State(names[-1], initial, limit=self._constant(names[-1] + LIMIT)))
+            states.setdefault(names[-1], State(names[-1], initial, limit=_constant(self.file, names[-1] + LIMIT)))
         return Method(Graph(inputs, self.nodes, outputs), tuple(names))
 
     def _quant(self, name: str) -> Quant | None:
-        scale, zero_point = (self._constant(scale_prefix(self.plan["name"]) + name + end) for end in ("_scale", "_zp"))
+        name = scale_prefix(self.plan["name"]) + name
+        scale, zero_point = (_constant(self.file, name + end) for end in ("_scale", "_zp"))
         return None if scale is None else Quant(float(scale), int(zero_point))
-
-    def _constant(self, method: str) -> Any:
-        plan = next((plan for plan in self.file["execution_plan"] if plan["name"] == method), None)
-        return plan and plan["values"][plan["outputs"][0]]["val"][1]["value"]
 
     def _run(self, at: int, end: int) -> None:
         while at < end:

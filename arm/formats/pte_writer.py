@@ -1,6 +1,6 @@
 """Writes a Program as an ExecuTorch .pte file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -64,13 +64,14 @@ def _conversions_in_place(graph: Graph) -> Iterator[Node]:
             yield reader
 
 
-def write_pte(program: Program, options: Options) -> bytes:
+def write_pte(program: Program, options: Options, facts: Mapping[str, int] | None = None) -> bytes:
+    """Each of `facts` becomes a constant method."""
     file = _File(program, on_cortex_m=options.target.is_cpu or bool(options.target.core and not options.direct_drive))
     plans = [_Method(file).plan(name, method) for name, method in program.methods.items()]
     planned_bytes = max(plan["non_const_buffer_sizes"][1] for plan in plans)
     for plan in plans:  # One buffer serves them all, since their states are in it.
         plan["non_const_buffer_sizes"] = [0, planned_bytes]
-    for name, number in _constant_methods(program).items():
+    for name, number in {**_constant_methods(program), **(facts or {})}.items():
         plans.append(_plan(name, [(_SCALAR_KINDS[type(number)], {"value": number})], [], [0], []))
     return container.pack(plans, file.payloads, list(file.constants), list(file.initial_states))
 

@@ -51,7 +51,9 @@ def read_mono(path: Path, rate: int) -> Any:
 
 
 def read_windows(path: Path, rate: int, length: int) -> Any:
-    return _in_windows(read_mono(path, rate), length)
+    """All of the sound, with silence after it."""
+    sound = read_mono(path, rate)
+    return _in_windows(np.pad(sound, (0, -len(sound) % length)), length)
 
 
 def _in_windows(sound: Any, length: int) -> Any:

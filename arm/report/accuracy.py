@@ -10,7 +10,7 @@ from arm.base.errors import CheckError, InputError
 from arm.ir.sqnr import Sqnr
 from arm.ir.strict_sqnr import Figure, StrictSqnr, worst_output
 from arm.report.schema import Report
-from arm.report.top1 import Top1
+from arm.report.top1 import CLEAR_LEAD, Top1
 
 
 @dataclass
@@ -52,10 +52,10 @@ class Accuracy:
     def top1(self) -> Top1 | None:
         if not (rows := self._rows["top1_agreement"]):
             return None
-        agreeing = self._right["top1_agreement"]
+        choices = (agreeing := self._right["top1_agreement"]), self._right["overturned"]
         if self._rows["top1_accuracy"] < rows:
-            return Top1(rows, rows, agreeing, agreeing, has_labels=False)
-        return Top1(rows, self._right["float_top1_accuracy"], self._right["top1_accuracy"], agreeing, has_labels=True)
+            return Top1(rows, rows, agreeing, *choices, has_labels=False)
+        return Top1(rows, self._right["float_top1_accuracy"], self._right["top1_accuracy"], *choices, has_labels=True)
 
     def record(self, report: Report, verdict: Figure | None = None) -> None:
         report["strict_sqnr_db"] = round(verdict.decibels, 2) if verdict else None
@@ -75,6 +75,9 @@ class Accuracy:
             return
         wanted, got = ((t.argmax(axis) if expected.is_floating_point() else t).flatten() for t in (expected, actual))
         matches = {"top1_agreement": wanted == got}
+        if expected.is_floating_point():
+            leads = expected.amax(axis) - expected.gather(axis, actual.argmax(axis, keepdim=True)).squeeze(axis)
+            matches["overturned"] = (leads > CLEAR_LEAD * expected.std(axis, correction=0)).flatten()
         if labels is not None:
             if labels.numel() != len(wanted):  # One-hot.
                 labels = labels.reshape(expected.shape).argmax(axis).flatten()

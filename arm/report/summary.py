@@ -121,7 +121,8 @@ def _accuracy(report: Report) -> str:
     figure = f"{report['sqnr_db']:.1f} dB SQNR"
     if report["checked_on"] == "bundled":
         return f"{figure} against the bundled outputs"
-    samples = counted(report["checked_samples"] or 0, f"{report['checked_on']} sample")
+    _, noun = _METRICS.get(task["metric"] if (task := report["task"]) else "", ("", "sample"))
+    samples = counted(report["checked_samples"] or 0, f"{report['checked_on']} {noun}")
     if report["checked_on"] == "example":
         samples = "the example input" + ", which is also the calibration sample" * (report["calibration_samples"] == 0)
     return f"{figure} against the float model, on {samples}"

@@ -7,6 +7,8 @@ from arm.report.schema import TaskFacts
 
 DEFAULT_MAX_LOSS = 5.0  # Points of accuracy.
 DEFAULT_MAX_DISAGREEMENT = 40.0  # Points. Without labels, nobody knows how many changed choices were near ties.
+CLEAR_LEAD = 0.25  # In deviations of a row of scores.
+_CLEAR_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Top1:
     right_in_float: int  # Without labels, the float model is always right.
     right: int
     agreeing: int
+    overturned: int  # Choices of a class that the float model had put clearly behind.
     has_labels: bool
 
     @property
@@ -26,6 +29,11 @@ class Top1:
     @property
     def loss(self) -> float:
         return 100 * (self.right_in_float - self.right) / self.rows
+
+    @property
+    def overturns_clear_choices(self) -> bool:
+        """A signal has the shape of scores too, and any rounding moves its peak among near ties."""
+        return self.overturned > self.rows * _CLEAR_SHARE
 
     @property
     def default_max_loss(self) -> float:

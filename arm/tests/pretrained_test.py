@@ -17,6 +17,7 @@ from PIL import Image
 import arm
 from arm import aot_compiler, run
 from arm.frontend.pretrained.speech import word_errors, words_of
+from arm.ir.sqnr import sqnr_db
 from arm.testing import tiny_language_model as tiny
 
 U85 = ["-t", "ethos-u85-256", "--memory_mode", "Dedicated_Sram_384KB", "-q", "-d"]
@@ -103,6 +104,7 @@ def test_a_prompt_is_continued_as_the_float_model_does(folder, program, tmp_path
     [
         (["--prompt", "ba " * 32], "The prompt has 32 tokens, and the cache has room for 31"),
         (["--prompt", "ba " * 30, "--max_tokens", "5"], "cache of 32 tokens is full"),
+        (["--prompt", "ba", "--firmware", "out.elf"], "--firmware is for one call"),
         (["--prompt", " "], "--prompt is empty"),
         (["--max_tokens", "5"], "--max_tokens needs"),
     ],
@@ -117,6 +119,39 @@ def test_a_missing_or_newer_processor_is_named(program, tmp_path, capsys):
     with zipfile.ZipFile(tmp_path / "lm_processor.zip", "w") as archive:
         archive.writestr("arm_aot.json", '{"format": 2}')
     assert run.main(arguments) == 2 and "it has format 2" in capsys.readouterr().err
+    with zipfile.ZipFile(shutil.copy(program.with_name("lm_processor.zip"), tmp_path), "a") as archive:
+        archive.writestr("more.txt", "")
+    assert run.main(arguments) == 2 and "written for another program" in capsys.readouterr().err
+
+
+def test_decode_is_right_all_along_a_large_cache(folder, tmp_path):
+    model, tokens = saved_beside(folder, tmp_path / "long", "llama"), torch.randint(3, 63, (1, 500))
+    options = {"calibration_data": model / "texts.txt", "context": 512, "verify": False}
+    session = arm.Session(arm.compile(model, None, "TOSA-1.0+INT+int16", **options))
+    expected = transformers.AutoModelForCausalLM.from_pretrained(model)(
+        torch.nn.functional.pad(tokens, (1, 0), value=1)
+    )
+    for at in range(0, 480, 17):
+        session.run(tokens[:, at : at + 16], torch.tensor([16]), method="prefill")
+        assert sqnr_db([expected.logits[:, at + 17, None]], session.run(tokens[:, at + 16, None])) > 25
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("bert", {}, "it has no tokenizer"),
+        ("roberta", {"max_position_embeddings": 32}, "fails on a text of 32 tokens"),
+        ("gpt2", {}, "cannot pad a text"),
+    ],
+)
+def test_a_text_encoder_that_cannot_take_texts_is_refused(folder, tmp_path, kind, settings, cause):
+    model = saved_beside(folder, tmp_path / kind, kind, transformers.AutoModelForSequenceClassification, **settings)
+    if kind == "roberta":
+        transformers.AutoTokenizer.from_pretrained(folder, pad_token="<s>").save_pretrained(model)
+    for path in model.glob("tokenizer*") if kind == "bert" else ():
+        path.unlink()
+    with pytest.raises(arm.InputError, match=cause):
+        arm.compile(model, None, calibration_data=model / "texts.txt")
 
 
 @pytest.mark.parametrize(
@@ -223,6 +258,8 @@ def test_an_image_encoder_gets_its_own_preprocessing(tmp_path):
     assert compile_to(tmp_path / "vit.pte", tmp_path / "vit", tmp_path / "in")[0] == 0
     expected = model(**processor(picture, return_tensors="pt")).last_hidden_state
     assert torch.cosine_similarity(outputs_for(tmp_path / "vit.pte", tmp_path / "in/7.png"), expected, -1).min() > 0.99
+    (tmp_path / "vit_processor.zip").unlink()
+    assert run.main([str(tmp_path / "vit.pte"), "--model_input", str(tmp_path / "in/7.png")]) == 2
 
 
 def test_a_sound_encoder_takes_the_length_of_its_example(tmp_path):
@@ -239,6 +276,8 @@ def test_a_sound_encoder_takes_the_length_of_its_example(tmp_path):
     assert compile_to(tmp_path / "net.pte", tmp_path / "net", tmp_path / "long.wav", "--model_input", clip)[0] == 0
     expected = model(**extractor(sound[:800], sampling_rate=8000, return_tensors="pt")).last_hidden_state
     assert torch.cosine_similarity(outputs_for(tmp_path / "net.pte", clip), expected, -1).min() > 0.95
+    soundfile.write(clip, sound[:900], 8000)
+    assert run.main([str(tmp_path / "net.pte"), "--model_input", str(clip)]) == 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from arm.base.errors import InputError
 from arm.frontend.files import data_files, kind_of
 from arm.frontend.images import read_pictures
 from arm.frontend.labels import by_folder
@@ -35,6 +37,16 @@ def inputs_of(processor: Processor, path: Path) -> Iterator[dict[str, Tensor]]:
     else:
         items = read_windows(path, processor.tools.sampling_rate, processor.length)
     return (_processed(processor, item) for item in items)
+
+
+def only_input(processor: Processor, path: Path) -> dict[str, Tensor]:
+    first, *more = islice(inputs_of(processor, path), 2)
+    if more and processor.kind == "sound":
+        cause = f"it is longer than the {processor.length / processor.tools.sampling_rate:g} s that the program takes"
+        raise InputError(f"{path}: {cause}. Cut it, or compile with a longer clip as --model_input.")
+    if more:
+        raise InputError(f"{path}: it has several samples, and a call takes one. Give a file with one.")
+    return first
 
 
 def stand_in(processor: Processor) -> dict[str, Tensor]:
@@ -64,7 +76,7 @@ def is_for(processor: Processor, data: Any) -> bool:
 
 @dataclass
 class Items:
-    """A file or a folder that has the name of one of the model's classes labels what is in it."""
+    """A folder, or else a file of texts, that has the name of one of the model's classes labels what is in it."""
 
     processor: Processor
     data: Any
@@ -74,7 +86,9 @@ class Items:
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         files, named = files_of(self.data, self.processor.kind, self.what), self.classes
-        labels = {path: named.get(path.stem.casefold(), named.get(path.parent.name.casefold())) for path in files}
+        labels = {path: named.get(path.parent.name.casefold()) for path in files}
+        if self.processor.kind == "text" and all(label is None for label in labels.values()):
+            labels = {path: named.get(path.stem.casefold()) for path in files}
         if named and all(label is None for label in labels.values()):
             ranks = by_folder(files, lambda: len(set(named.values())), self.notes.append)
             labels = {path: int(ranks[path.parent]) if ranks else None for path in files}

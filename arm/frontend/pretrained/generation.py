@@ -24,7 +24,10 @@ def generate(
         cause = f"The prompt has {len(tokens)} tokens, and the cache has room for {context - len(prefix)}"
         raise InputError(f"{cause}. Shorten it, or compile with a larger --context.")
     new = continuation(runner, tokens, program.methods["prefill"].inputs[0].numel)
-    made = list(takewhile(lambda token: token not in processor.ends, islice(new, most or room)))
+    made = list(takewhile(lambda token: token not in processor.ends, islice(new, min(most or room, room))))
+    if len(made) == room < (most or 0):
+        cause = f"The cache of {context} tokens is full after {room} new ones"
+        raise InputError(f"{cause}. Lower --max_tokens, or compile with a larger --context.")
     if len(made) == room and not most:
         warn(f"The text stops here because the cache of {context} tokens is full. Compile with a larger --context.")
     before, after = (tokenizer.decode(each, skip_special_tokens=True) for each in (tokens, tokens + made))

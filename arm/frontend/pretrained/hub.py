@@ -19,6 +19,7 @@ from arm.frontend.pretrained import encoders, language, speech
 from arm.frontend.pretrained.cache import POSITION
 from arm.frontend.pretrained.processor import Kind, Processor, load_tools, transformers
 from arm.frontend.samples import Samples
+from arm.frontend.signature import arrays_in
 from arm.frontend.sounds import read_mono
 from arm.frontend.task import Task
 from arm.frontend.torch_source import TorchSource
@@ -135,6 +136,8 @@ def _encoder(name: str, model: Any, example: Any, context: int | None) -> _Encod
     if context and kind != "text":
         raise InputError(f"--context is for a model of text, and {name} takes {kind}. Leave it out.")
     processor = Processor(tools := _tools(name, kind), kind, _context(model.config, context) if kind == "text" else 0)
+    if kind == "text" and tools.pad_token is None:
+        raise InputError(f"{name}: its tokenizer cannot pad a text. Set its pad_token, and save it again.")
     is_file = encoders.is_for(processor, example)
     if kind == "sound":
         rate = tools.sampling_rate
@@ -144,12 +147,26 @@ def _encoder(name: str, model: Any, example: Any, context: int | None) -> _Encod
         example = next(encoders.inputs_of(processor, Path(example))) if is_file else encoders.stand_in(processor)
     elif isinstance(example, str | os.PathLike):
         example = read_tensors(Path(example))
+    if kind != "image" and not is_file:  # Files must come to the size of the tensors that were given.
+        shape = arrays_in(example)[0].shape
+        processor = replace(processor, length=shape[-1]) if len(shape) == 2 else processor
+    if kind == "text":
+        _check_length(name, model, processor)
     has_classes = type(model).__name__.endswith(
         ("SequenceClassification", "ImageClassification", "AudioClassification")
     )
     labels = model.config.id2label if has_classes and model.config.num_labels > 1 else {}
     classes = {label.casefold(): number for number, label in labels.items()}
     return _Encoder({"forward": as_model(name, model, example)}, processor=processor, classes=classes)
+
+
+def _check_length(name: str, model: Any, processor: Processor) -> None:
+    """Some models keep a few of their positions for padding."""
+    try:
+        model(torch.full((1, processor.length), max(processor.tools.get_vocab().values())))
+    except (IndexError, RuntimeError) as error:
+        cause = f"it fails on a text of {processor.length} tokens ({first_line(error)})"
+        raise InputError(f"{name}: {cause}. Give a smaller --context.") from error
 
 
 def _whisper(name: str, model: Any, context: int) -> _Generator:

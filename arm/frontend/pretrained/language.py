@@ -88,7 +88,11 @@ class LanguageTask:
 
         def tokenized(data: Any, what: str, end: str, most: int) -> list[list[int]]:
             texts = [text + end for text in evenly(read_texts(data, what), most)]
-            return [each[: self.room + 1] for each in tokenizer(texts, add_special_tokens=False).input_ids]
+            found = [each[: self.room + 1] for each in tokenizer(texts, add_special_tokens=False).input_ids]
+            if (top := max(chain(*found), default=0)) >= model.config.vocab_size:
+                cause = f"the tokenizer gives the token {top}, and the model has only {model.config.vocab_size}"
+                raise InputError(f"{what}: {cause}. Save the model with its own tokenizer.")
+            return found
 
         # Ranges depend on the position, so short texts are joined until they fill the cache.
         texts = [] if calibration is None else tokenized(calibration, "calibration_data", "\n", _CALIBRATION_TOKENS)
@@ -110,11 +114,12 @@ class LanguageTask:
         return script(self._mostly_prefilled(text[:-1], at) for at, text in enumerate(self.calibration))
 
     def _mostly_prefilled(self, text: Sequence[int], number: int) -> Iterator[Call]:
-        cuts = [*range(0, len(text), PREFILL_TOKENS), len(text) - 1]
-        cut = cuts[number % len(cuts)]
-        yield from prefill_calls(text[:cut], PREFILL_TOKENS)
-        yield from decode_calls(text[cut : cut + 1])
-        yield from prefill_calls(text[cut + 1 :], PREFILL_TOKENS)
+        """Between them, the texts take `decode` to every part of the cache."""
+        cuts, done = sorted({*range(0, len(text), PREFILL_TOKENS), len(text) - 1}), 0
+        for cut in cuts[number % len(cuts) :: len(self.calibration)]:
+            yield from prefill_calls(text[done:cut], PREFILL_TOKENS)
+            yield from decode_calls(text[cut : (done := cut + 1)])
+        yield from prefill_calls(text[done:], PREFILL_TOKENS)
 
     def trial_calls(self) -> Calls:
         return script(self._calls(text, at) for at, text in enumerate(self.trial))

@@ -4,7 +4,9 @@ import io
 import json
 import tempfile
 import zipfile
+import zlib
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +16,7 @@ from arm.frontend.arrays import first_line
 from arm.frontend.files import MAX_INPUT_BYTES, check_file
 
 FORMAT = 1
+CHECKSUM = "processor.crc32"  # The constant method that ties a program to its processor.
 Kind = Literal["language", "speech", "text", "sound", "image"]  # The last three are what an encoder takes.
 _SETTINGS = "arm_aot.json"
 _TOOLS = {"speech": "WhisperProcessor", "sound": "AutoFeatureExtractor", "image": "AutoImageProcessor"}
@@ -28,7 +31,12 @@ def transformers() -> Any:
 
 
 def load_tools(kind: Kind, path: str) -> Any:
-    return getattr(transformers(), _TOOLS.get(kind, "AutoTokenizer")).from_pretrained(path, trust_remote_code=False)
+    tools = getattr(transformers(), _TOOLS.get(kind, "AutoTokenizer")).from_pretrained(path, trust_remote_code=False)
+    tokenizer = getattr(tools, "tokenizer", tools)
+    # Where the files are missing, transformers makes up a tokenizer that knows no word.
+    if hasattr(tokenizer, "get_vocab") and len({*tokenizer.get_vocab()} - {*tokenizer.all_special_tokens}) < 2:
+        raise InputError(f"{path}: it has no tokenizer. Call the tokenizer's save_pretrained with the same folder.")
+    return tools
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Processor:
     ends: list[int] = field(default_factory=list)  # Those that end its text.
     rules: dict[str, Any] = field(default_factory=dict)  # By which a speech model's tokens are chosen.
 
+    @cached_property
     def packed(self) -> bytes:
         """A zip archive of the tools' own files and our settings. Equal processors give equal bytes."""
         settings = {"format": FORMAT} | {each.name: getattr(self, each.name) for each in fields(self)[1:]}
@@ -51,7 +60,7 @@ class Processor:
         return data.getvalue()
 
     @classmethod
-    def read(cls, path: Path) -> "Processor":
+    def read(cls, path: Path, checksum: int | None) -> "Processor":
         if not path.exists():
             raise InputError(f"{path}: no such file. The compile wrote it beside the program: keep the two together.")
         check_file(path, MAX_INPUT_BYTES)
@@ -63,6 +72,8 @@ class Processor:
                 settings = json.loads(archive.read(_SETTINGS))
                 if (version := settings.pop("format")) != FORMAT:
                     raise ValueError(f"it has format {version}, and this release reads {FORMAT}")
+                if zlib.crc32(path.read_bytes()) != checksum:
+                    raise ValueError("it was written for another program")
                 archive.extractall(folder)
                 return cls(load_tools(settings["kind"], folder), **settings)
         except Exception as error:

@@ -193,6 +193,9 @@ class SpeechTask:
         for features in windows(clip, self.processor.feature_extractor):
             both = [transcript(each, features, self.rules, self.context) for each in (self.original, program)]
             (wanted, expected), (got, actual) = both
+            if wanted[-1] != self.rules.end:
+                cause = f"{clip}: the cache of {self.context} tokens is full before the words end"
+                self.notes.append(f"{cause}, so only their start is checked. Give a larger --context.")
             for logits, other, token, chosen in zip(expected, actual, wanted[1:], got[1:]):
                 compared.add(logits, other, token)
                 if token != chosen:
