@@ -1,24 +1,28 @@
 """Makes a source of whatever a user gives as a model."""
 
 import difflib
+import importlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from arm.api.request import Request
 from arm.base.errors import InputError
-from arm.frontend.files import is_pretrained
+from arm.base.installed import needing
+from arm.frontend.files import IMPORTERS, MAX_MODEL_BYTES, check_file, is_pretrained
+from arm.frontend.imported import ImportedSource
 from arm.frontend.models import as_methods, as_model, load_model
 from arm.frontend.pretrained.hub import load_pretrained
 from arm.frontend.torch_source import TorchSource
 
 
 @contextmanager
-def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource]:
+def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource | ImportedSource]:
     """A model file's neighbours can be imported for as long as the context lasts."""
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     if name and is_pretrained(name):
@@ -27,6 +31,8 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource]:
         yield _for_request(load_pretrained(name, inputs, request.options.context), request)
     elif request.options.context:
         raise InputError("--context is for a Hugging Face model. Leave it out: this model's shapes are its example's.")
+    elif name and (kind := IMPORTERS.get(Path(name).suffix.lower())):
+        yield _imported(name, kind, inputs, request)
     elif name is not None:
         with load_model(name, inputs, request.images, request.sample_rate) as loaded:
             yield _for_request(TorchSource({"forward": loaded}), request)
@@ -37,12 +43,25 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource]:
         yield _for_request(TorchSource({"forward": only}), request)
 
 
+def _imported(name: str, kind: str, inputs: Any, request: Request) -> ImportedSource:
+    check_file(path := Path(name), MAX_MODEL_BYTES)
+    with needing(f"A {path.suffix} file", f"arm-aot[{kind}]", f"//arm:aot_compiler_{kind}"):
+        importer = importlib.import_module(f"arm.frontend.{kind}.file")
+    source = ImportedSource(name, importer.read(path), inputs, request.images, request.sample_rate)
+    _check_modules(request, source.module_paths, "Give the name of a node, as the report has it.")
+    return source
+
+
+def _check_modules(request: Request, paths: Callable[[], list[str]], fix: str) -> None:
+    known = paths() if request.options.module_precision else []
+    for path in (path for path in request.options.module_precision if path not in known):
+        close = "".join(f"Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
+        raise InputError(f"The model has no module {path}. {close or fix}")
+
+
 def _for_request(source: TorchSource, request: Request) -> TorchSource:
-    options, models = request.options, source.models
-    known = [path for model in models.values() for path in model.module_paths()] if options.module_precision else []
-    for path in (path for path in options.module_precision if path not in known):
-        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path, known, n=1))
-        raise InputError(f"The model has no module {path}.{close or ' Give a path from named_modules().'}")
+    options, models, fix = request.options, source.models, "Give a path from named_modules()."
+    _check_modules(request, lambda: [path for model in models.values() for path in model.module_paths()], fix)
     channels_last = options.target.channels_last and options.quantize and not request.explicit_layout
     models = {name: replace(model, sample_rate=request.sample_rate) for name, model in models.items()}
     return replace(source, models=models, try_strict=request.try_strict, channels_last=channels_last)

@@ -92,6 +92,15 @@ def spanning_samples(exported: ExportedProgram) -> list[tuple[torch.Tensor, ...]
     return [example, *(tuple(noise(x, node, spread) if node else x for x, node in pairs) for spread in spreads)]
 
 
+def noise_between(like: torch.Tensor, bounds: tuple[float, float] | None) -> list[torch.Tensor]:
+    """Seeded noise of several strengths. Without bounds, `like` itself as many times."""
+    if bounds is None:
+        return [like] * len(_SPREADS)
+    (low, high), generator = bounds, torch.Generator().manual_seed(like.numel())
+    noises = (torch.randn(like.shape, generator=generator) * spread + 0.5 for spread in _SPREADS)
+    return [(low + noise.clamp(0, 1) * (high - low)).to(like.dtype) for noise in noises]
+
+
 def arguments(exported: ExportedProgram, tensors: Iterable[torch.Tensor]) -> Arguments:
     """The args and kwargs of a call with these flat tensors."""
     given = iter(tensors)

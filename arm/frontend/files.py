@@ -23,6 +23,8 @@ _SUFFIXES = {
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
+# For each suffix, the name of its folder in arm/frontend and of the extra that it needs.
+IMPORTERS: dict[str, str] = {}
 HUB_PREFIX = "hf:"
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
@@ -90,14 +92,14 @@ def split_model_name(name: str) -> tuple[Path | None, str | None]:
         return None, None
     if match := re.fullmatch(r"(.+\.py):([\w.]+)", name, re.IGNORECASE):
         return Path(match[1]), match[2]
-    if Path(name).suffix.lower() in MODEL_SUFFIXES:
+    if Path(name).suffix.lower() in (*MODEL_SUFFIXES, *IMPORTERS):
         return Path(name), None
     if re.fullmatch(r"\w+", name):
         return None, None
     raise InputError(
         f"{name}: not a kind of model that can be compiled. Give a PyTorch model as file.py, file.py:name, "
-        "a .pt2 from torch.export.save or a .pt from torch.save(model); or a Hugging Face model as hf:NAME or as a "
-        "folder with its config.json."
+        "a .pt2 from torch.export.save or a .pt from torch.save(model); a Hugging Face model as hf:NAME or as a "
+        f"folder with its config.json; or a {' or '.join(IMPORTERS)} file."
     )
 
 

@@ -17,7 +17,7 @@ from arm.base.errors import InputError
 from arm.frontend.arrays import StoredArray, describe, first_line, from_numpy, whole
 from arm.frontend.attributes import restorers
 from arm.frontend.files import MAX_INPUT_BYTES
-from arm.frontend.signature import Inputs, Signature, squeezed
+from arm.frontend.signature import Inputs, Signature, class_count
 from arm.frontend.untracked_writes import divert_new_buffers
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # The args and kwargs of a call.
@@ -69,9 +69,7 @@ class Model:
     @cached_property
     def _class_count(self) -> int | None:
         with self.evaluating():
-            first = self(self.signature.examples)[:1]
-        is_scores = first and first[0].is_floating_point() and first[0].dim() and len(squeezed(first[0].shape)) <= 1
-        return first[0].numel() if is_scores else None
+            return class_count(self(self.signature.examples))
 
     @property
     def roots(self) -> list[torch.nn.Module]:

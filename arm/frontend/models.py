@@ -74,19 +74,22 @@ def load_model(name: str, model_input: Any, images: ImageFormat, sample_rate: in
         yield _with_input_file(model, data_files([Path(model_input)])[0][0], images) if model_input else model
 
 
-def as_methods(sources: Mapping[str, Any], inputs: Any) -> dict[str, Model]:
+def ordered_methods(names: Collection[str]) -> list[str]:
     """The default method comes first: `forward`, or else `decode`, or else the first that is given."""
-    if not sources or not all(isinstance(name, str) for name in sources):
+    if not names or not all(isinstance(name, str) for name in names):
         raise InputError('Give the methods in a dict by their names, such as {"decode": decoder}.')
-    for name in sources:
+    for name in names:
         is_reserved = re.fullmatch(r"method_count|(in|out)put\d+_(scale|zp)", name)  # The file's constant methods.
-        is_repeated = [other.upper() for other in sources].count(name.upper()) > 1
+        is_repeated = [other.upper() for other in names].count(name.upper()) > 1
         if is_reserved or is_repeated or not (name.isascii() and name.isidentifier()):
             raise InputError(f"{name!r} cannot name a method. Give each a C identifier of its own, such as decode.")
-    inputs = by_method(inputs, sources, "example_inputs")
+    return sorted(names, key=lambda name: (name != "forward", name != "decode"))
+
+
+def as_methods(sources: Mapping[str, Any], inputs: Any) -> dict[str, Model]:
+    names, inputs = ordered_methods(sources), by_method(inputs, sources, "example_inputs")
     for name in (name for name in sources if name not in inputs and not isinstance(sources[name], ExportedProgram)):
         raise InputError(f"example_inputs has nothing for the method {name}. Give its inputs, or () if it has none.")
-    names = sorted(sources, key=lambda name: (name != "forward", name != "decode"))
     return {name: as_model(name, sources[name], inputs.get(name)) for name in names}
 
 

@@ -143,6 +143,12 @@ def arrays_in(data: Any) -> list[Array]:
     return [array for item in items for array in arrays_in(item)]
 
 
+def class_count(outputs: Sequence[torch.Tensor]) -> int | None:
+    """If the first output can be the scores of classes."""
+    is_scores = outputs and outputs[0].is_floating_point() and outputs[0].dim() and len(squeezed(outputs[0].shape)) <= 1
+    return outputs[0].numel() if is_scores else None
+
+
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
