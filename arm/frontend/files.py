@@ -24,7 +24,7 @@ _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
 # For each suffix, the name of its folder in arm/frontend and of the extra that it needs.
-IMPORTERS: dict[str, str] = {}
+IMPORTERS = {".onnx": "onnx"}
 HUB_PREFIX = "hf:"
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
