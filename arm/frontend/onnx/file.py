@@ -1,5 +1,6 @@
 """An ONNX file as an importer's file, with ONNX Runtime as its reference."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 
 import onnxruntime
 import torch
-from onnx import TensorProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from torch import Tensor
 
 from arm.base.errors import InputError
@@ -16,7 +17,7 @@ from arm.frontend.arrays import first_line
 from arm.frontend.imported import ImportedFile, Port, Steps
 from arm.frontend.onnx.entries import DTYPES, STEPS
 from arm.frontend.onnx.graph import Scope
-from arm.frontend.onnx.reading import checked_type, functions_of, load, opset_of
+from arm.frontend.onnx.reading import checked_type, functions_of, load, nodes_in, opset_of
 from arm.frontend.signature import Inputs
 from arm.frontend.source import Reference
 
@@ -57,7 +58,7 @@ class OnnxFile(ImportedFile):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return onnxruntime.InferenceSession(self.model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(_with_exact_sigmoids(self.model).SerializeToString(), options, ["CPUExecutionProvider"])
 
     @contextmanager
     def reference(self) -> Iterator[Reference]:
@@ -70,6 +71,21 @@ class OnnxFile(ImportedFile):
                 raise InputError(f"{self.path}: ONNX Runtime cannot run it ({first_line(error)}). {fix}") from error
 
         yield call
+
+
+def _with_exact_sigmoids(original: ModelProto) -> ModelProto:
+    """ONNX Runtime's float32 Sigmoid is off by 1e-7, which is most of what a wake-word model gives for other words."""
+    model = copy.deepcopy(original)
+    if any(each.type.tensor_type.elem_type == TensorProto.DOUBLE for each in model.graph.output):
+        return model
+    subgraphs = [each.g for node in nodes_in(model.graph.node) for each in node.attribute]
+    for nodes in (graph.node for graph in (model.graph, *subgraphs)):
+        for at in [at for at, node in enumerate(nodes) if node.op_type == "Sigmoid" and not node.domain][::-1]:
+            old = nodes.pop(at)
+            names = [*old.input, *(f"{old.output[0]}:sigmoid:{step}" for step in range(3)), *old.output]
+            for step, op in enumerate(("Neg", "Softplus", "Neg", "Exp")):
+                nodes.insert(at + step, helper.make_node(op, [names[step]], [names[step + 1]]))
+    return model
 
 
 def read(path: Path) -> OnnxFile:
