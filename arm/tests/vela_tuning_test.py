@@ -46,6 +46,10 @@ def heads(s):
     )
 
 
+def keys(s):
+    return s.op("transpose", s.conv(s.input((1, 4, 8, 128)), 128, kernel=1), perms=(0, 3, 1, 2))
+
+
 @pytest.mark.parametrize(
     ("targets", "build"),
     [
@@ -55,6 +59,7 @@ def heads(s):
         pytest.param([U85], lambda s: s.rescale(s.input(IMAGE), int8, 1, input_zp=9, output_zp=-5), id="rescale"),
         pytest.param([U55, U85], lambda s: looked_up(s, s.input(IMAGE, int16)), id="table"),
         pytest.param([U85], lambda s: s.op("concat", s.input(IMAGE), s.input(IMAGE), axis=3), id="concat"),
+        pytest.param([U85], keys, id="transposed keys"),
         pytest.param([U55, U85], heads, id="slice and reshape"),
         pytest.param([U55], lambda s: product(s, s.input(IMAGE), s.constant((1, 1, 1, 32))), id="constant"),
     ],

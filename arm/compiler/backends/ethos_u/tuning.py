@@ -19,6 +19,7 @@ from arm.ir.operators import MOVEMENT, WINDOWS
 
 _MOVES = MOVEMENT | {"concat", "gather", "pad", "scatter"}
 _BRICK, _LONG = 16, 1 << 14
+_MAX_FUSED_WEIGHTS = 1 << 13
 
 
 def tune(graph: Graph, target: Target) -> Graph:
@@ -128,11 +129,15 @@ class _Tuner(Editor):
         return self.swapped(x if at == x.rank - 2 and x.rank < 5 else self.emit("reshape", x, shape=sizes))
 
     def is_fused_transpose(self, x: Value) -> bool:
-        """A U85 writes the result of a convolution or a pooling in any order of its three axes."""
+        """A U85 writes the result of a convolution or a pooling in any order of its three axes. By Vela's estimate,
+        that makes a convolution with many weights up to a hundred times slower.
+        """
         first = source(x, "rescale", "clamp", "table")
         if self.on_u55 or not self.host(x) or not first or first.op not in WINDOWS:
             return False
-        return first.output.shape == x.shape and x.shape[0] == 1
+        weights = first.inputs[1].numel if first.op == "conv2d" else 0
+        is_light = weights <= min(_MAX_FUSED_WEIGHTS, math.prod(x.shape[:-1]) ** 2 // 2)
+        return first.output.shape == x.shape and x.shape[0] == 1 and is_light
 
     def swapped(self, x: Value) -> Value:
         """With its last two axes exchanged."""
