@@ -67,6 +67,15 @@ def test_a_channels_last_image_is_read_as_it_lies():
     assert not [node for node in made.graph.nodes if node.op == "transpose"]
 
 
+def test_the_planes_of_a_large_image_are_interleaved_in_pieces():
+    model, x = torch.nn.Conv2d(3, 16, 3, 2, 1), torch.randn(1, 3, 320, 320)
+    planes, pixels = (
+        arm.compile(model, each, TARGETS[1]).report for each in (x, x.contiguous(memory_format=torch.channels_last))
+    )
+    assert planes["inputs"][0]["dim_order"] != pixels["inputs"][0]["dim_order"]
+    assert planes["cycles"] < 10 * pixels["cycles"]
+
+
 def test_a_stem_compiles_with_16_bit_activations():
     narrow, wide = (
         case("inplace_relu_stem", TARGETS[0]),

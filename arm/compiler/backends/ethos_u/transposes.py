@@ -12,6 +12,7 @@ from itertools import accumulate, combinations, pairwise, permutations
 import torch
 
 from arm.compiler.backends.ethos_u.costs import MAX_COPIES, swap_cycles
+from arm.compiler.backends.ethos_u.editor import MAX_SIDE
 from arm.compiler.passes.splits import convolution_behind, wastes_lanes
 from arm.compiler.passes.tiles import picked
 from arm.ir.builder import Builder, unreshaped
@@ -51,6 +52,12 @@ def _plan(sizes: Sequence[int], starts: dict[Order, float], goal: Order) -> tupl
 
 
 def _swap(b: Builder, x: Value, outer: int, first: int, second: int, inner: int) -> Value:
+    if inner == 1 and b.target.family == "u85" and (size := max(first, second)) > MAX_SIDE:
+        # In one piece it is hundreds of times slower. Small pieces keep the copies in between small.
+        x, axis = b.reshape(x, (1, outer, first, second)), 2 if first > second else 3
+        step = min(MAX_SIDE, max(MAX_SIDE // 4, -(-size // MAX_COPIES)))
+        pieces = (b.slice(x, axis, at, min(size, at + step)) for at in range(0, size, step))
+        return b.concat([b.transpose(piece, (0, 1, 3, 2)) for piece in pieces], 5 - axis)
     if inner == 1:
         return b.transpose(b.reshape(x, (1, outer, first, second)), (0, 1, 3, 2))
     if outer == 1 and b.target.family != "u85":
