@@ -11,6 +11,7 @@ LAYERS = {
     "ir": "base",
     "formats": "base ir",
     "frontend": "base examples ir",
+    "frontend/onnx": "base frontend",
     "frontend/pretrained": "base frontend ir",
     "compiler/lowering": "base formats frontend ir",
     "compiler/passes": "base ir",

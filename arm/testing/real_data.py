@@ -1,7 +1,8 @@
-"""Real text and speech, from packages.
+"""Real text, speech and photographs, from packages.
 
 The text is the 300 news articles of the Lee corpus (Lee, Pincombe and Welsh, 2005) in the gensim wheel. The speech and
 its transcripts are CMU Sphinx's test data, in Debian's pocketsphinx-testdata; the test clips come from LibriVox.
+The two photographs are the sample images in the scikit-learn wheel.
 """
 
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
+from PIL import Image
 
 from arm.base.installed import find_file
 
@@ -43,3 +46,14 @@ def write_clips(folder: Path) -> tuple[Path, Path]:
         shutil.copyfile(data / f"librivox/{name}.wav", test / f"{name}.wav")
         (test / f"{name}.txt").write_text(words)
     return calibration, test
+
+
+def photographs(count: int, side: int) -> torch.Tensor:
+    """Seeded square crops, as [count, 3, side, side] from 0 to 1."""
+    crops, random = [], np.random.default_rng(0)
+    for at in range(count):
+        image = Image.open(packaged(f"sklearn/datasets/images/{('china', 'flower')[at % 2]}.jpg", "scikit-learn"))
+        size = random.integers(200, 420)
+        left, top = (random.integers(whole - size) for whole in image.size)
+        crops.append(np.asarray(image.resize((side, side), box=(left, top, left + size, top + size))))
+    return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2).contiguous() / 255

@@ -58,7 +58,9 @@ class OnnxFile(ImportedFile):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return onnxruntime.InferenceSession(_with_exact_sigmoids(self.model).SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            _with_exact_sigmoids(self.model).SerializeToString(), options, ["CPUExecutionProvider"]
+        )
 
     @contextmanager
     def reference(self) -> Iterator[Reference]:

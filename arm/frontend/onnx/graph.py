@@ -23,6 +23,9 @@ from arm.frontend.onnx.operators import OPERATORS
 from arm.frontend.onnx.reading import checked_type, opset_of
 
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+# Beyond these, some attributes crash ONNX's inference.
+_COUNTS = "blocksize dilations group kernel_shape kv_num_heads num_outputs q_num_heads size strides"
+_RANGES = dict.fromkeys(_COUNTS.split(), range(1, 1 << 20)) | {"axis": range(-64, 64)}
 _MAX_DEPTH = 32
 _MAX_SHAPE_DATA = 64  # A longer constant says nothing about a shape.
 
@@ -106,6 +109,11 @@ class Scope:
 
     def _check(self, schema: onnx.defs.OpSchema, node: NodeProto, inputs: Sequence[Tensor | None]) -> None:
         """ONNX's own rules say whether the node is valid, and how large its results are before any memory is taken."""
+        for each in (each for each in node.attribute if each.name in _RANGES):
+            require(
+                all(n in _RANGES[each.name] for n in each.ints or [each.i]),
+                f"its attribute {each.name} is out of range",
+            )
         given = {name: x for name, x in zip(node.input, inputs) if x is not None}
         small = {name: x for name, x in given.items() if x.numel() <= _MAX_SHAPE_DATA and self.steps.is_constant(x)}
         data = {

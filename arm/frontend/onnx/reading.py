@@ -3,12 +3,14 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper, version_converter
 
 from arm.base.errors import InputError
+from arm.base.isolate import isolated
 from arm.frontend.arrays import first_line
 from arm.frontend.files import MAX_MODEL_BYTES, check_operator_count
 from arm.frontend.imported import refuse_unknown
@@ -33,7 +35,7 @@ def load(path: Path) -> ModelProto:
     _load_tensors(model, path)
     if opset < _FIRST_OPSET:
         try:
-            old, model = model, version_converter.convert_version(model, _FIRST_OPSET)
+            old, model = model, isolated(partial(version_converter.convert_version, model, _FIRST_OPSET))[0]
             require(all(each in model.graph.input for each in old.graph.input), "its inputs would change")
         except Exception as error:
             cause = f"it has opset {opset}, which onnx cannot convert ({first_line(error)})"
