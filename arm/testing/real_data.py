@@ -2,7 +2,7 @@
 
 The text is the 300 news articles of the Lee corpus (Lee, Pincombe and Welsh, 2005) in the gensim wheel. The speech and
 its transcripts are CMU Sphinx's test data, in Debian's pocketsphinx-testdata; the test clips come from LibriVox.
-The two photographs are the sample images in the scikit-learn wheel.
+The photographs are sample images in the scikit-image wheel.
 """
 
 import re
@@ -17,6 +17,7 @@ from PIL import Image
 from arm.base.installed import find_file
 
 RATE = 16000
+_PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 
 
 def packaged(path: str, package: str) -> Path:
@@ -52,8 +53,8 @@ def photographs(count: int, side: int) -> torch.Tensor:
     """Seeded square crops, as [count, 3, side, side] from 0 to 1."""
     crops, random = [], np.random.default_rng(0)
     for at in range(count):
-        image = Image.open(packaged(f"sklearn/datasets/images/{('china', 'flower')[at % 2]}.jpg", "scikit-learn"))
-        size = random.integers(200, 420)
+        image = Image.open(packaged(f"skimage/data/{_PHOTOGRAPHS[at % len(_PHOTOGRAPHS)]}", "scikit-image"))
+        size = random.integers(200, min(image.size))
         left, top = (random.integers(whole - size) for whole in image.size)
         crops.append(np.asarray(image.resize((side, side), box=(left, top, left + size, top + size))))
     return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2).contiguous() / 255

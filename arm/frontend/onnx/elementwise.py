@@ -102,6 +102,7 @@ def _top_k(x: Tensor, /, k: Ints, *, axis: int = -1, largest: int = 1, sorted: i
     return tuple(x.topk(k[0], axis, bool(largest)))
 
 
+_SHIFTS: dict[str, Entry] = {"LEFT": torch.bitwise_left_shift, "RIGHT": torch.bitwise_right_shift}
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Neg Reciprocal Relu Round"
 _SAME_NAME += " Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
 
@@ -111,9 +112,7 @@ ELEMENTWISE: dict[str, Entry] = {
     "And": _binary(torch.logical_and),
     "ArgMax": _place_of(torch.argmax),
     "ArgMin": _place_of(torch.argmin),
-    "BitShift": lambda x, y, /, *, direction: {"LEFT": torch.bitwise_left_shift, "RIGHT": Tensor.__rshift__}[direction](
-        x, y
-    ),
+    "BitShift": lambda x, y, /, *, direction: _SHIFTS[direction](x, y),
     "BitwiseAnd": _binary(torch.bitwise_and),
     "BitwiseNot": _unary(torch.bitwise_not),
     "BitwiseOr": _binary(torch.bitwise_or),

@@ -112,7 +112,7 @@ def _dft(
     x = x.movedim(axis, -2)[..., :length, :]
     weights = _fourier(x.shape[-2], length, length // 2 + 1 if onesided else length, 1 if inverse else -1)
     weights = _with_parts(weights / (length if inverse else 1), x.shape[-1]).flatten(0, 1).to(x.dtype)
-    return (x.flatten(-2) @ weights).unflatten(-1, (-1, 2)).movedim(-2, axis)
+    return torch.unflatten(x.flatten(-2) @ weights, -1, (-1, 2)).movedim(-2, axis)
 
 
 def _stft(
@@ -122,7 +122,7 @@ def _stft(
     length, x = frame_length if window is None else len(window), x.reshape(len(x), x.shape[1], -1)
     weights = _with_parts(_fourier(length, length, length // 2 + 1 if onesided else length, -1), x.shape[2]).to(x.dtype)
     weights = weights if window is None else weights * window[:, None, None]
-    return F.conv1d(x.transpose(1, 2), weights.permute(2, 1, 0), stride=int(step)).transpose(1, 2).unflatten(2, (-1, 2))
+    return torch.unflatten(F.conv1d(x.mT, weights.permute(2, 1, 0), stride=int(step)).mT, 2, (-1, 2))
 
 
 def _col_to_im(

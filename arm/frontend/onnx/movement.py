@@ -102,7 +102,7 @@ def _depth_to_space(x: Tensor, /, *, blocksize: int, mode: str = "DCR") -> Tenso
 
 
 def _space_to_depth(x: Tensor, /, *, blocksize: int) -> Tensor:
-    blocks = x.unflatten(3, (-1, blocksize)).unflatten(2, (-1, blocksize))
+    blocks = torch.unflatten(x.unflatten(3, (-1, blocksize)), 2, (-1, blocksize))
     return blocks.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 

@@ -29,6 +29,7 @@ def load(path: Path) -> ModelProto:
         raise InputError(f"{path}: it is truncated, or it is not an ONNX file. Copy or export it again.") from error
     opset = opset_of(model)
     if not model.graph.output or not opset:
+        _check_operators(model, path)  # One that has only another domain's is whole.
         raise InputError(f"{path}: it lacks a graph or an opset, so it is truncated or not an ONNX file.")
     if opset > (last := onnx.defs.onnx_opset_version()):
         raise InputError(f"{path}: it has opset {opset}, and onnx knows up to {last}. Export it with an older one.")
@@ -38,6 +39,7 @@ def load(path: Path) -> ModelProto:
             old, model = model, isolated(partial(version_converter.convert_version, model, _FIRST_OPSET))[0]
             require(all(each in model.graph.input for each in old.graph.input), "its inputs would change")
         except Exception as error:
+            _check_operators(model, path)
             cause = f"it has opset {opset}, which onnx cannot convert ({first_line(error)})"
             raise InputError(f"{path}: {cause}. Export it with opset {_FIRST_OPSET} or later.") from error
     _check_operators(model, path)
@@ -84,7 +86,7 @@ def _check_operators(model: ModelProto, path: Path) -> None:
 
 
 def _load_tensors(model: ModelProto, path: Path) -> None:
-    nodes = [node for owner in (model.graph, *model.functions) for node in nodes_in(owner.node)]  # type: ignore[attr-defined]
+    nodes = [node for owner in (model.graph, *model.functions) for node in nodes_in(owner.node)]
     attributes = [each for node in nodes for each in node.attribute]
     attributes += [each for function in model.functions for each in function.attribute_proto]
     graphs: list[GraphProto] = [model.graph, *(each.g for each in attributes)]

@@ -109,20 +109,20 @@ def _layer(
 
 
 def _lstm(*tensors: Any, input_forget: int = 0, **attributes: Any) -> State:
-    x, w, r, bias, lengths, h, c, peepholes = (*tensors, *[None] * (8 - len(tensors)))
+    x, w, r, bias, lengths, h, c, peepholes = list(tensors) + [None] * (8 - len(tensors))
     require(not input_forget, "input_forget is not supported")
     is_usual = peepholes is None or (is_constant(peepholes) and not peepholes.any())
     return _layer(("sigmoid", "tanh", "tanh"), (x, w, r, bias, lengths), (h, c), peepholes, is_usual, **attributes)
 
 
 def _gru(*tensors: Any, linear_before_reset: int = 0, **attributes: Any) -> State:
-    x, w, r, bias, lengths, h = (*tensors, *[None] * (6 - len(tensors)))
+    x, w, r, bias, lengths, h = list(tensors) + [None] * (6 - len(tensors))
     is_usual = bool(linear_before_reset)
     return _layer(("sigmoid", "tanh"), (x, w, r, bias, lengths), (h,), is_usual, is_usual, **attributes)
 
 
 def _rnn(*tensors: Any, **attributes: Any) -> State:
-    x, w, r, bias, lengths, h = (*tensors, *[None] * (6 - len(tensors)))
+    x, w, r, bias, lengths, h = list(tensors) + [None] * (6 - len(tensors))
     return _layer(("tanh",), (x, w, r, bias, lengths), (h,), None, True, **attributes)
 
 
