@@ -49,6 +49,12 @@ class Quant:
         return f"<{scales}, {self.zero_point}>"
 
 
+def without_folders(source: str) -> str:
+    """The file's name, and its line or its node. A node's name may have slashes too."""
+    file, colon, place = source.partition(":")
+    return file.rpartition("/")[2] + colon + place
+
+
 @dataclass(frozen=True)
 class Origin:
     """The operator of the model that a node stands for."""
@@ -206,6 +212,6 @@ class Graph:
         for node in self.nodes:
             flags = ("wide" * node.wide, "logits" * node.logits, node.reason and f"reason={node.reason!r}")
             words = [f"{defined(node.outputs)} = {node.op}({used(node.inputs)})", str(node.attrs), *flags]
-            line = node.origin.source.rpartition("/")[2]
+            line = without_folders(node.origin.source)
             lines += " ".join(filter(None, [*words, line and f" # {line}"])).splitlines()
         return "\n  ".join([f"graph({defined(self.inputs)}) {{", *lines, f"return {used(self.outputs)}"]) + "\n}"

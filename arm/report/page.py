@@ -5,6 +5,7 @@ import linecache
 from itertools import groupby
 from pathlib import Path
 
+from arm.ir.graph import without_folders
 from arm.report.advice import falls
 from arm.report.schema import Report
 from arm.report.summary import counted, size_text, summary_rows, tensor_text, total_ram_bytes
@@ -30,6 +31,7 @@ def _page(report: Report) -> str:
         "decibels": "{:.1f} dB".format,
         "code": _source_text,
         "basename": lambda path: Path(path).name,
+        "place": without_folders,
     }
     layers = report["layers"] or []
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(

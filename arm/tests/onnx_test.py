@@ -66,6 +66,14 @@ def test_the_command_fixes_dynamic_sizes_and_names_the_nodes(path, tmp_path, cap
     assert "net.onnx:/0/Conv" in [layer["source"] for layer in report["layers"]]
 
 
+def test_a_node_keeps_its_slashes_in_warnings_and_in_the_ir(path, tmp_path):
+    x = torch.randn(8, 3, 16, 16)
+    options = {"calibration_data": x, "min_sqnr": 40, "intermediates": tmp_path / "ir"}
+    report = arm.compile(exported(path, cnn(), x[:1]), None, U55, **options).report
+    assert "net.onnx:/4/Gemm" in report["warnings"][0]
+    assert "# net.onnx:/0/Conv" in (tmp_path / "ir/01_import.ir").read_text()
+
+
 @pytest.mark.parametrize("opset", [9, 11, 14, 17, 20])
 def test_an_exported_transformer_at_each_opset(path, opset):
     class Block(nn.Module):

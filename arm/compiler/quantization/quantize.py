@@ -1,6 +1,5 @@
 """Calibrates a float program, settles each value's precision, and lowers it to integers."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -27,7 +26,7 @@ from arm.compiler.quantization.to_integers import Choices, to_integers
 from arm.compiler.quantization.weights import Strategy, quantize_weights, round_to_nearest
 from arm.compiler.samples.selection import for_checking
 from arm.ir.builder import producer
-from arm.ir.graph import Graph, Origin, Value
+from arm.ir.graph import Graph, Origin, Value, without_folders
 from arm.ir.interpreter import Calls
 from arm.ir.loops import passed_around
 from arm.ir.operators import SHARE_SCALE
@@ -155,12 +154,16 @@ def _joined(states: Iterable[list[Value]]) -> list[list[Value]]:
     return list(map(list, groups))
 
 
+def _name_of(origin: Origin) -> str:
+    module, source = origin.module, without_folders(origin.source)
+    if module and source.endswith(f":{module}") and ".py:" not in source:  # A node of an imported file.
+        return source
+    return "layer " * module[:1].isdecimal() + (module or origin.op) + f" ({source})" * bool(source)
+
+
 def _moved_to_int16(values: Sequence[Value], before: float, after: float) -> str:
     origins = dict.fromkeys(value.node.origin if value.node else Origin("an input") for value in values)
-    names = [
-        "layer " * o.module[:1].isdecimal() + (o.module or o.op) + f" ({os.path.basename(o.source)})" * bool(o.source)
-        for o in origins
-    ]
+    names = list(map(_name_of, origins))
     listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
     return f"Moved to int16, which takes the result from {before:.1f} to {after:.1f} dB: {listed}."
 
