@@ -199,6 +199,14 @@ def test_a_qdq_file_keeps_its_scales_and_needs_no_data(path, options, target):
     assert steps.max() < 1.01 and (steps < 0.01).float().mean() > 0.9
 
 
+def test_uint8_activations_cost_no_more_than_int8(path):
+    def cycles(activations):
+        quantized(path, activations=activations)
+        return arm.compile(path, None, U55).report["cycles"]
+
+    assert cycles("QUInt8") == cycles("QInt8")
+
+
 def test_another_quantized_form_says_what_to_give(path):
     quantized(path, "QOperator")
     refused(path, "QLinearConv.*not in QDQ form")

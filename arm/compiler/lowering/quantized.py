@@ -7,6 +7,7 @@ import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed::*
 
 from arm.base.errors import Unsupported
 from arm.compiler.lowering.rules import Lowering, data_of, rule
+from arm.ir.builder import producer
 from arm.ir.graph import Quant, Value
 
 _OPS = torch.ops.quantized_decomposed
@@ -31,4 +32,9 @@ def quantize(b: Lowering, x: Value, scale: Any, zero_point: Any, low: int, high:
 
 @rule(_OPS.dequantize_per_tensor.default, _OPS.dequantize_per_tensor.tensor)
 def dequantize(b: Lowering, x: Value, scale: Any, zero_point: Any, *_: Any) -> Value:
-    return b.elementwise("from_integer", x, dtype=torch.float32, quant=_quant(b, scale, zero_point, x.dtype))
+    quant = _quant(b, scale, zero_point, x.dtype)
+    if x.dtype == torch.uint8 and (made := producer(x, "to_integer")) and made.attrs.quant == quant:
+        # The same grid in int8, which layers work in. Going through uint8 would copy the tensor twice.
+        quant = Quant(quant.scale, quant.zero_point - 128)
+        x = b.elementwise("to_integer", made.inputs[0], dtype=torch.int8, quant=quant)
+    return b.elementwise("from_integer", x, dtype=torch.float32, quant=quant)
