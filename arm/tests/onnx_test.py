@@ -190,13 +190,19 @@ def quantized(path, form="QDQ", activations="QInt8", **options):
 def test_a_qdq_file_keeps_its_scales_and_needs_no_data(path, options, target):
     x, result = quantized(path, **options), arm.compile(path, None, target)
     assert result.report["delegates"] == 1 and not result.report["cpu_ops"]
-    assert result.report["calibration_samples"] is None
+    assert result.report["calibration_samples"] is None and not result.report["warnings"]
     graph = onnx.load(path).graph
     step = next(numpy_helper.to_array(each) for each in graph.initializer if each.name == graph.node[-1].input[1])
     session = arm.Session(result)
     with read(path).reference() as reference:
         steps = torch.cat([session.run(each)[0] - reference((each,), "forward")[0] for each in x]).abs() / float(step)
     assert steps.max() < 1.01 and (steps < 0.01).float().mean() > 0.9
+
+
+def test_a_partly_quantized_file_asks_for_data_and_uses_it(path):
+    x = quantized(path, op_types_to_quantize=["Gemm"])
+    assert "no scale for the input of /0/Conv" in arm.compile(path, None, U55).report["warnings"][0]
+    assert arm.compile(path, None, U55, calibration_data=x[:6], test_data=x[6:]).report["sqnr_db"] > 25
 
 
 def test_uint8_activations_cost_no_more_than_int8(path):

@@ -17,9 +17,12 @@ from arm.frontend.arrays import first_line
 from arm.frontend.imported import ImportedFile, Port, Steps
 from arm.frontend.onnx.entries import DTYPES, STEPS
 from arm.frontend.onnx.graph import Scope
-from arm.frontend.onnx.reading import checked_type, functions_of, load, nodes_in, opset_of
+from arm.frontend.onnx.reading import checked_type, functions_of, load, name_of, nodes_in, opset_of
 from arm.frontend.signature import Inputs
 from arm.frontend.source import Reference
+
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
+_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 class OnnxFile(ImportedFile):
@@ -50,6 +53,9 @@ class OnnxFile(ImportedFile):
         for info, output in zip(self.model.graph.output, outputs):
             if not isinstance(output, Tensor):
                 raise InputError(f"{self.path}: the output {info.name} is not a tensor. Export the model with one.")
+        if names := _float_layers(self.model):
+            cause = f"it is quantized only in part, and has no scale for the input of {', '.join(names[:3])}"
+            steps.warn(f"{self.path.name}: {cause}. Such ranges come from --calibration_data, or else from noise.")
         return outputs
 
     @cached_property
@@ -73,6 +79,16 @@ class OnnxFile(ImportedFile):
                 raise InputError(f"{self.path}: ONNX Runtime cannot run it ({first_line(error)}). {fix}") from error
 
         yield call
+
+
+def _float_layers(model: ModelProto) -> list[str]:
+    """Those with weights that a QDQ file has left out."""
+    nodes, scaled = list(nodes_in(model.graph.node)), set[str]()
+    for node in nodes:
+        if node.op_type == "DequantizeLinear" or (node.op_type in _VIEWS and scaled.intersection(node.input[:1])):
+            scaled.update(node.output)
+    left_out = (node for node in nodes if node.op_type in _WEIGHTED and not scaled.issuperset(node.input[:1]))
+    return list(map(name_of, left_out)) if any(node.op_type == "QuantizeLinear" for node in nodes) else []
 
 
 def _with_exact_sigmoids(original: ModelProto) -> ModelProto:

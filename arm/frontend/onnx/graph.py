@@ -20,7 +20,7 @@ from arm.frontend.files import MAX_INPUT_BYTES, check_operator_count
 from arm.frontend.imported import Steps
 from arm.frontend.onnx.entries import DTYPES, Entry, Invalid, require
 from arm.frontend.onnx.operators import OPERATORS
-from arm.frontend.onnx.reading import checked_type, opset_of
+from arm.frontend.onnx.reading import checked_type, name_of, opset_of
 
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 # Beyond these, some attributes crash ONNX's inference.
@@ -55,7 +55,7 @@ class Scope:
     def _body(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> tuple[Any, ...]:
         for node in nodes:
             check_operator_count(self.steps.file, next(self.counter))
-            name = str(node.name or next(filter(None, node.output), node.op_type))
+            name = name_of(node)
             with self.steps.node(node.op_type, "/".join((*self.callers, name))):
                 results = self._node(self._with_attributes(node), name)
                 results = results if isinstance(results, tuple) else (results,)

@@ -62,6 +62,10 @@ def checked_type(number: int, what: str) -> int:
     return number
 
 
+def name_of(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
 def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """With those of their subgraphs."""
     for node in nodes:
