@@ -46,8 +46,8 @@ class Port:
 class Steps:
     """What an importer needs while it runs a graph."""
 
-    def __init__(self, file: str, recorder: Recorder, states: dict[str, Tensor]) -> None:
-        self.file, self.recorder = file, recorder
+    def __init__(self, file: str, recorder: Recorder, states: dict[str, Tensor], warn: Callable[[str], None]) -> None:
+        self.file, self.recorder, self.warn = file, recorder, warn
         self.states = states  # The importer reads them, and puts their next values in their place.
 
     @contextmanager
@@ -175,7 +175,7 @@ class ImportedSource:
         first, methods = self.file.first_states(), {}
         for name, signature in self.signatures.items():
             recorder, inputs = Recorder(keep), tuple(x.clone() for x in signature.examples)
-            steps = Steps(self.name, recorder, {state: x.clone() for state, x in first.items()})
+            steps = Steps(self.name, recorder, {state: x.clone() for state, x in first.items()}, warn)
             values = [recorder.add_input(x) for x in (*inputs, *steps.states.values())]
             with recorder:
                 results = [*self.file.run(name, inputs, steps), *(steps.states[state] for state in first)]
