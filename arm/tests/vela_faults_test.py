@@ -124,6 +124,15 @@ def widened_table(s):
     s.op("maximum", as_int32(s, looked_up(s, s.input(IMAGE, int16))), s.constant((1,) * 4, int32, 0, 9))
 
 
+def through_int16(s):
+    s.op("maximum", as_int32(s, s.rescale(s.input(IMAGE, int32), int16, 3)), s.constant((1,) * 4, int32, 0, 9))
+
+
+def reshaped_uint8(s):
+    x, unit = sliced(s, (1, 8, 2, 4), (0, 0, 0, 0), (1, 8, 1, 4)), {"multiplier": (1 << 30,), "shift": (30,)}
+    s.op("reshape", s.op("rescale", x, dtype=torch.uint8, output_zp=128, **unit), shape=(1, 4, 2, 4))
+
+
 def tables_with_products_between(first, second, products=1):
     def build(s):
         x = looked_up(s, s.input(IMAGE, first))
@@ -249,7 +258,9 @@ CASES = {
         (1, 1, 256), lambda s: looked_up(s, s.input(IMAGE, int16))
     ),
     "cast_with_several_readers negated": cast_for_two_readers(IMAGE, lambda s: s.op("negate", s.input(IMAGE, int16))),
-    "int16_table_into_32_bits": widened_table,
+    "int32_through_int16 after_a_table": widened_table,
+    "int32_through_int16": through_int16,
+    "slice_into_a_reshaped_uint8": reshaped_uint8,
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
     "int16_cast_into_a_convolution": int16_convolution,

@@ -99,11 +99,17 @@ def _rescaled_resize(b: Editor, first: Node, rescale: Node) -> object:
 
 
 @_barrier_if
-def _widened_table(b: Editor, first: Node, rescale: Node) -> object:
-    """A U55 would write the table's 16 bits to a tensor of 32."""
-    table = source(first.inputs[0]) if first.op == "rescale" and first.output.dtype == torch.int16 else None
-    is_left = rescale.output.dtype == torch.int32 and _scale(rescale) == 1 and not _CASTING.issuperset(b.next_readers)
-    return b.target.family != "u85" and table and table.op == "table" and is_left and first.output not in b.shared
+def _widened_again(b: Editor, first: Node, cast: Node) -> object:
+    """A U55 would saturate to 16 bits while it writes 32."""
+    narrows = first.op == "rescale" and (first.inputs[0].dtype, first.output.dtype) == (torch.int32, torch.int16)
+    is_left = cast.output.dtype == torch.int32 and _scale(cast) == 1 and not _CASTING.issuperset(b.next_readers)
+    return b.target.family != "u85" and narrows and is_left and first.output not in b.shared
+
+
+@_barrier_if
+def _sliced_into_unsigned(b: Editor, first: Node, rescale: Node) -> object:
+    """The rescale takes the shape of the reshape after it, and reads the slice in that shape too."""
+    return first.op == "slice" and rescale.output.dtype == torch.uint8 and set(b.next_readers) & set(RESHAPES)
 
 
 @_barrier_if
@@ -347,7 +353,8 @@ FAULTS = (
         Fault("pad_with_zeros_into_a_convolution", "5.2.0", CONVOLUTIONS, _pad_with_zeros),
         Fault("int16_cast_into_a_convolution", "5.2.0", CONVOLUTIONS, _int16_cast_into_convolution),
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
-        Fault("int16_table_into_32_bits", "5.2.0", ["rescale"], _widened_table),
+        Fault("int32_through_int16", "5.2.0", ["rescale"], _widened_again),
+        Fault("slice_into_a_reshaped_uint8", "5.2.0", ["rescale"], _sliced_into_unsigned),
         Fault("cast_with_several_readers", "5.2.0", ["rescale"], _shared_cast),
         Fault("int32_slice_into_a_rescale", "5.2.0", ["rescale"], _sliced_int32),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
