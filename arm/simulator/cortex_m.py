@@ -1,6 +1,7 @@
 """Runs a Cortex-M delegate's payload in NumPy, with the results of the kernels in arm/runtime/cortex_m."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ KERNELS: dict[str, Callable[[Layer], None]] = {
         *(elements.scatter, elements.table, windows.avg_pool, windows.conv, windows.depthwise, windows.matmul),
         *(windows.max_pool, windows.resize, windows.wide_conv, windows.wide_depthwise),
     )
-}
+} | {f"{kernel.__name__}_twice": partial(kernel, twice=True) for kernel in (windows.conv, windows.depthwise)}
 
 
 def run_payload(payload: bytes, inputs: Sequence[bytes], output_sizes: Sequence[int]) -> list[bytes]:

@@ -35,10 +35,13 @@ def rounded(x: Array, shift: Array | int) -> Array:
     return result
 
 
-def requantized(sums: Array, scale: Sequence[Array | int], zero_point: int, low: int, high: int) -> Array:
+def requantized(
+    sums: Array, scale: Sequence[Array | int], zero_point: int, low: int, high: int, *, twice: bool = False
+) -> Array:
     """As requantize.h does, by a multiplier and a left and a right shift."""
     multiplier, left, right = scale
-    result: Array = np.clip(rounded(wrapped(sums << left) * multiplier >> 32, right + 1) + zero_point, low, high)
+    word = wrapped(sums << left) * multiplier + (twice << 31) >> 32
+    result: Array = np.clip(rounded(word - (word < 0) * twice, right + 1) + zero_point, low, high)
     return result
 
 

@@ -71,7 +71,7 @@ def _scale(scales: Array, isa: Isa) -> list[Array]:
     return [field.astype(np.int64).ravel() for field in (scales["multiplier"], scales["left"] & 31, right & 31)]
 
 
-def conv(layer: Layer) -> None:
+def conv(layer: Layer, twice: bool = False) -> None:
     """gemm.h gives the order of the weights."""
     window, isa, size = _Window(layer), layer.isa, layer.inputs[0].itemsize
     channels, zero_point, output_zp, low, high, _, _ = window.rest
@@ -87,10 +87,12 @@ def conv(layer: Layer) -> None:
     weights = packed.reshape(-1, aligned(depth, step))[:channels, :depth]
     bias = groups["bias"].ravel()[:channels] + zero_point * weights.sum(1, np.int64)
     scale = [field[:channels] for field in _scale(groups["scales"], isa)]
-    layer.store(requantized(window.convolved(weights[None], zero_point) + bias, scale, output_zp, low, high))
+    layer.store(
+        requantized(window.convolved(weights[None], zero_point) + bias, scale, output_zp, low, high, twice=twice)
+    )
 
 
-def depthwise(layer: Layer) -> None:
+def depthwise(layer: Layer, twice: bool = False) -> None:
     """depthwise.cc gives the order of the weights."""
     window, is_helium = _Window(layer), layer.isa is Isa.HELIUM
     zero_point, output_zp, low, high = window.rest
@@ -102,7 +104,9 @@ def depthwise(layer: Layer) -> None:
     places = np.arange(len(groups) * lanes).reshape(-1, lanes // 4, 4).transpose(0, 2, 1).ravel()[: window.channels]
     bias, *scale = (field[places] for field in (groups["bias"].ravel(), *_scale(groups["scales"], layer.isa)))
     sums = window.fold(lambda pixels, tap: (pixels - zero_point) * weights[tap])
-    layer.store(requantized(sums + bias + zero_point * weights.sum(0, np.int64), scale, output_zp, low, high))
+    layer.store(
+        requantized(sums + bias + zero_point * weights.sum(0, np.int64), scale, output_zp, low, high, twice=twice)
+    )
 
 
 def wide_conv(layer: Layer) -> None:

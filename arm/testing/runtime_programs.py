@@ -139,6 +139,11 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
         operands = x, s.constant((3, 3, 4, 1), int8, -127, 127), s.constant((4,), int32, -99, 99)
         return s.rescale(s.op("depthwise_conv2d", *operands, dtype=int32, dilation=(1, 1), **window), result, 8)
 
+    def twice(s: Sketch, x: Value, op: str, shape: tuple[int, ...]) -> Value:
+        operands = x, s.constant(shape, int8, -127, 127), s.constant((4,), int32, -99, 99)
+        total = s.op(op, *operands, dtype=int32, dilation=(1, 1), **window)
+        return s.op("rescale", total, dtype=int8, multiplier=(3 << 29,), shift=(39,), double_round=True)
+
     def add(s: Sketch, x: Value) -> Value:
         return s.rescale(s.op("add", s.rescale(x, int32, -12), s.rescale(s.input(x.shape), int32, -11)), int8, 13)
 
@@ -155,6 +160,8 @@ def single_layers() -> Iterator[tuple[str, Graph]]:
         "wide_conv": lambda s, x: s.rescale(matmul(s, int16, INT48), int16, 17),
         "depthwise": depthwise,
         "wide_depthwise": lambda s, x: depthwise(s, x, int32),
+        "conv_twice": lambda s, x: twice(s, x, "conv2d", (4, 3, 3, 4)),
+        "depthwise_twice": lambda s, x: twice(s, x, "depthwise_conv2d", (3, 3, 4, 1)),
         "add": add,
         "resize": resize,
         "avg_pool": lambda s, x: s.op("avg_pool2d", x, kernel=(3, 2), **window),

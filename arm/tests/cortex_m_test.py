@@ -79,6 +79,16 @@ def saturated_sums(s):
     return tuple(outputs)
 
 
+def rounded_twice(s):
+    """Small sums and short shifts, so that halves of both signs are common."""
+    x, outputs = s.input((1, 7, 5, 11), int8, -9, 9), []
+    for op, shape in (("conv2d", (11, 1, 1, 11)), ("depthwise_conv2d", (1, 1, 11, 1))):
+        total = s.op(op, x, s.constant(shape, int8, -9, 9), s.constant((11,), int32, -9, 9), dtype=int32, **POINTWISE)
+        scales = {"multiplier": (1 << 30, 3 << 29, (1 << 31) - 1) * 4, "shift": (32, 33, 34, 62) * 3}
+        outputs.append(s.op("rescale", total, dtype=int8, double_round=True, **{k: v[:11] for k, v in scales.items()}))
+    return tuple(outputs)
+
+
 def large_pools(s):
     """More than the 256 elements whose sum fits in 16 bits."""
     images = [s.input(shape, int8, -128, -120) for shape in ((1, 30, 20, 5), (1, 2, 300, 4))]
@@ -108,6 +118,7 @@ def cases():
     found = {op: every_form(op, is_integer) for op in emitted if any(map(is_integer, OPERATORS[op].types))}
     for build in (unusual_outputs, unsigned, saturated_sums, large_pools, many_operands, many_axes, repeated_squares):
         found[build.__name__] = sketched(build)
+    found["rounded_twice"] = sketched(rounded_twice)
     for family, count in FAMILIES.items():
         for seed in range(count):
             family(sketch := RandomSketch(seed))
@@ -180,6 +191,10 @@ def residual_block(s):
     y = s.op("clamp", s.conv(x, 8), min=-100, max=100)
     total = s.rescale(s.op("add", s.rescale(x, int32, -19), s.rescale(y, int32, -17)), int8, 20)
     s.rescale(s.op("table", total, table=random_tensor((256,), int8)), int8, 1)
+
+
+def test_rounding_twice_has_fast_kernels():
+    assert sorted(kernels(rounded_twice)) == ["conv_twice", "depthwise_twice"]
 
 
 def test_layers_are_fused():

@@ -36,6 +36,11 @@ bool check(const Layer& layer) {
   return layer.work.count >= gemm_work_words(isa, depth, conv.batch) + patch_words;
 }
 
+bool check_int8(const Layer& layer) {
+  return layer.inputs[0].type == Type::kInt8 && layer.output.type == Type::kInt8 && check(layer);
+}
+
+template <bool kTwice>
 Status run(const Layer& layer) {
   const auto& conv = layer.as<Conv>();
   const Window& window = conv.window;
@@ -66,7 +71,7 @@ Status run(const Layer& layer) {
         rows = window.y.span(y);
       }
     }
-    gemm(layer.isa(), plan, source, count, output);
+    gemm<kTwice>(layer.isa(), plan, source, count, output);
     output += count * conv.channels * output_size;
   }
   conv.range.finish(layer.output);
@@ -75,6 +80,7 @@ Status run(const Layer& layer) {
 
 }  // namespace
 
-ARM_AOT_LAYER(conv, Conv, check, run);
+ARM_AOT_LAYER(conv, Conv, check, run<false>);
+ARM_AOT_LAYER(conv_twice, Conv, check_int8, run<true>);
 
 }  // namespace arm_aot::cortex_m

@@ -34,7 +34,7 @@ int32_t padded_width(const Axis& x) { return (x.output - 1) * x.stride + x.exten
 
 #if ARM_AOT_HELIUM
 
-template <typename Input, typename Output>
+template <bool kTwice, typename Input, typename Output>
 [[gnu::naked]] void run_group(const Row&, const int32_t* /* group */, const Input*, Output*, uint32_t /* count */) {
   asm(R"(
     push {r4-r11, lr}
@@ -71,7 +71,13 @@ template <typename Input, typename Output>
     vldrb.s32 q2, [r7, #16]
     vshl.s32 \sums, \sums, q2
     vldrw.32 q2, [r7], #24
+    .if %c[twice]
+    vrmulh.s32 \sums, \sums, q2
+    vshr.s32 q2, \sums, #31
+    vadd.i32 \sums, \sums, q2
+    .else
     vmulh.s32 \sums, \sums, q2
+    .endif
     vldrb.s32 q2, [r7, #-4]
     vrshl.s32 \sums, \sums, q2
     .endr
@@ -93,12 +99,12 @@ template <typename Input, typename Output>
     vpop {d8-d13}
     pop {r4-r11, pc}
   )" ::[input] "n"(sizeof(Input)),
-      [output] "n"(sizeof(Output)));
+      [output] "n"(sizeof(Output)), [twice] "n"(int(kTwice)));
 }
 
 #else
 
-template <Isa kIsa, typename Weight, typename Input, typename Output>
+template <Isa kIsa, bool kTwice, typename Weight, typename Input, typename Output>
 void run_group_in_c(const Row& row, const int32_t* group, const Input* input, Output* output, uint32_t count) {
   constexpr uint32_t kChannels = group_channels(kIsa);
   const auto slot = [](uint32_t channel) { return kIsa == Isa::kHelium ? channel % 2 * 4 + channel / 2 : channel; };
@@ -122,7 +128,7 @@ void run_group_in_c(const Row& row, const int32_t* group, const Input* input, Ou
       const auto& scales = reinterpret_cast<const Scales<4>*>(weights)[slot(c) / 4];
       const uint32_t lane = slot(c) % 4, right = kIsa == Isa::kHelium ? ~scales.right[lane] : scales.right[lane];
       output[pixel * (row.output_step / sizeof(Output)) + c] =
-          requantize(sums[c], scales.multiplier[lane], scales.left[lane], right, row.range);
+          requantize<kTwice>(sums[c], scales.multiplier[lane], scales.left[lane], right, row.range);
     }
   }
 }
@@ -131,12 +137,17 @@ void run_group_in_c(const Row& row, const int32_t* group, const Input* input, Ou
 
 #if ARM_AOT_DSP
 
-template <typename Input, typename Output>
+template <bool kTwice, typename Input, typename Output>
 [[gnu::naked]] void run_four_channels(const Row&, const int32_t* /* group */, const Input*, Output*) {
   asm(R"(
     .macro finish sum, multiplier
     lsl \sum, r8
+    .if %c[twice]
+    smmulr \sum, \sum, \multiplier
+    add \sum, \sum, \sum, asr #31
+    .else
     smmul \sum, \sum, \multiplier
+    .endif
     asr \sum, r9
     .ifnc \sum, r3
     lsr r8, #8
@@ -203,12 +214,12 @@ template <typename Input, typename Output>
     pop {r4-r11, pc}
     .purgem finish
   )" ::[input] "n"(sizeof(Input)),
-      [output] "n"(sizeof(Output)));
+      [output] "n"(sizeof(Output)), [twice] "n"(int(kTwice)));
 }
 
 #endif
 
-template <typename Input, typename Output>
+template <typename Input, typename Output, bool kTwice = false>
 void run_row(const Layer& layer, const Row& row, const uint8_t* ring, uint8_t* output_row) {
   const Isa isa = layer.isa();
   const auto* group = layer.inputs[1].as<const int32_t>();
@@ -217,16 +228,16 @@ void run_row(const Layer& layer, const Row& row, const uint8_t* ring, uint8_t* o
   const int32_t channels = row.output_step / sizeof(Output);
   for (int32_t c = 0; c < channels; c += group_channels(isa), group += group_words(isa, 3 * row.triples)) {
 #if ARM_AOT_HELIUM
-    run_group(row, group, input + c, output + c, channels - c);
+    run_group<kTwice>(row, group, input + c, output + c, channels - c);
 #else
 #if ARM_AOT_DSP
     if (c + 4 <= channels) {
-      run_four_channels(row, group, input + c, output + c);
+      run_four_channels<kTwice>(row, group, input + c, output + c);
       continue;
     }
 #endif
-    isa == Isa::kHelium ? run_group_in_c<Isa::kHelium, int8_t>(row, group, input + c, output + c, channels - c)
-                        : run_group_in_c<Isa::kDsp, int16_t>(row, group, input + c, output + c, channels - c);
+    isa == Isa::kHelium ? run_group_in_c<Isa::kHelium, kTwice, int8_t>(row, group, input + c, output + c, channels - c)
+                        : run_group_in_c<Isa::kDsp, kTwice, int16_t>(row, group, input + c, output + c, channels - c);
 #endif
   }
 }
@@ -249,6 +260,11 @@ bool check(const Layer& layer) {
          layer.work.size() >= 4 * taps + ring_size + 16;  // The last group may read past its channels.
 }
 
+bool check_int8(const Layer& layer) {
+  return layer.inputs[0].type == Type::kInt8 && layer.output.type == Type::kInt8 && check(layer);
+}
+
+template <bool kTwice>
 Status run(const Layer& layer) {
   const auto& depthwise = layer.as<Depthwise>();
   const Window& window = depthwise.window;
@@ -282,7 +298,7 @@ Status run(const Layer& layer) {
         if (start >= ring_size) start -= ring_size;
         for (int32_t j = 0; j < x.kernel; ++j) *tap++ = start + j * x.dilation * pixel;
       }
-      kBySizes[input_size - 1][output_size - 1](layer, row, ring, output);
+      (kTwice ? run_row<int8_t, int8_t, true> : kBySizes[input_size - 1][output_size - 1])(layer, row, ring, output);
     }
   }
   depthwise.range.finish(layer.output);
@@ -291,6 +307,7 @@ Status run(const Layer& layer) {
 
 }  // namespace
 
-ARM_AOT_LAYER(depthwise, Depthwise, check, run);
+ARM_AOT_LAYER(depthwise, Depthwise, check, run<false>);
+ARM_AOT_LAYER(depthwise_twice, Depthwise, check_int8, run<true>);
 
 }  // namespace arm_aot::cortex_m

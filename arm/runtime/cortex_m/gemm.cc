@@ -9,7 +9,7 @@ namespace arm_aot::cortex_m {
 namespace {
 
 // One group of channels at a time over all the rows, so that its weights stay in the cache and its scales in q2-q4.
-template <int kInputSize, int kOutputSize>
+template <int kInputSize, int kOutputSize, bool kTwice = false>
 [[gnu::naked]] void multiply(uint8_t* /* output */, const Gemm&, const uint8_t* /* rows */, uint32_t /* count */) {
   asm(R"(
     push {r4-r11, lr}
@@ -55,7 +55,13 @@ template <int kInputSize, int kOutputSize>
     vmov q0[2], q0[0], r0, r4
     vmov q0[3], q0[1], r2, r6
     vshl.s32 q0, q0, q3
+    .if %c[twice]
+    vrmulh.s32 q0, q0, q2
+    vshr.s32 q1, q0, #31
+    vadd.i32 q0, q0, q1
+    .else
     vmulh.s32 q0, q0, q2
+    .endif
     vrshl.s32 q0, q0, q4
     vadd.i32 q0, q0, r10
     vmax.s32 q0, q0, q5
@@ -81,12 +87,14 @@ template <int kInputSize, int kOutputSize>
     vpop {d8-d13}
     pop {r4-r11, pc}
   )" ::[input] "n"(kInputSize),
-      [output] "n"(kOutputSize));
+      [output] "n"(kOutputSize), [twice] "n"(int(kTwice)));
 }
 
 }  // namespace
 
+template <bool kTwice>
 void gemm(Isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
+  if (kTwice) return multiply<1, 1, true>(output, plan, rows, row_count);
   static constexpr decltype(&multiply<1, 1>) kBySizes[2][2] = {{multiply<1, 1>, multiply<1, 2>},
                                                                {multiply<2, 1>, multiply<2, 2>}};
   kBySizes[plan.input_size - 1][plan.output_size - 1](output, plan, rows, row_count);
@@ -138,7 +146,7 @@ namespace {
 }
 
 // Three rows by two channels fills every register: six sums, three activations, two weights and three addresses.
-template <int kOutputSize>
+template <int kOutputSize, bool kTwice>
 [[gnu::naked]] void multiply_three(const Gemm&, uint8_t* /* output */, int32_t* /* end */) {
   asm(R"(
     .macro tile c0r0, c1r0, c0r1, c1r1, c0r2, c1r2
@@ -156,7 +164,12 @@ template <int kOutputSize>
     .macro finish multiplier, row0, row1, row2
     .irp sum, \row0, \row1, \row2
     lsl \sum, r8
+    .if %c[twice]
+    smmulr \sum, \sum, \multiplier
+    add \sum, \sum, \sum, asr #31
+    .else
     smmul \sum, \sum, \multiplier
+    .endif
     .endr
     lsr \multiplier, r8, #16
     .irp sum, \row0, \row1, \row2
@@ -214,10 +227,11 @@ template <int kOutputSize>
     pop {r4-r11, pc}
     .purgem tile
     .purgem finish
-  )" ::[output] "n"(kOutputSize));
+  )" ::[output] "n"(kOutputSize),
+      [twice] "n"(int(kTwice)));
 }
 
-template <int kOutputSize>
+template <int kOutputSize, bool kTwice>
 [[gnu::naked]] void multiply_one(const Gemm&, uint8_t* /* output */, int32_t* /* end */) {
   asm(R"(
     .macro tile activations, weights
@@ -228,7 +242,12 @@ template <int kOutputSize>
     .endm
     .macro finish multiplier, sum
     lsl \sum, r8
+    .if %c[twice]
+    smmulr \sum, \sum, \multiplier
+    add \sum, \sum, \sum, asr #31
+    .else
     smmul \sum, \sum, \multiplier
+    .endif
     lsr \multiplier, r8, #16
     asr \sum, \multiplier
     add \sum, r3
@@ -274,7 +293,8 @@ template <int kOutputSize>
     pop {r4-r11, pc}
     .purgem finish
     .purgem tile
-  )" ::[output] "n"(kOutputSize));
+  )" ::[output] "n"(kOutputSize),
+      [twice] "n"(int(kTwice)));
 }
 
 void interleave(const uint8_t* rows, uint32_t row_size, uint32_t count, int32_t* to, int32_t* end) {
@@ -287,20 +307,21 @@ void interleave(const uint8_t* rows, uint32_t row_size, uint32_t count, int32_t*
 
 }  // namespace
 
+template <bool kTwice>
 void gemm(Isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
   const uint32_t row_size = plan.depth * plan.input_size;
   for (uint32_t count; row_count; row_count -= count) {
     count = row_count < 3 ? 1 : 3;
     int32_t* const end = plan.work + gemm_work_words(Isa::kDsp, plan.depth, count);
-    if (plan.input_size == 2) {
+    if (!kTwice && plan.input_size == 2) {
       interleave(rows, row_size, count, plan.work, end);
     } else {
       count == 3 ? widen_three(rows, row_size, plan.work, end) : widen_one(rows, plan.work, end);
     }
-    if (plan.output_size == 2) {
-      (count == 3 ? multiply_three<2> : multiply_one<2>)(plan, output, end);
+    if (!kTwice && plan.output_size == 2) {
+      (count == 3 ? multiply_three<2, false> : multiply_one<2, false>)(plan, output, end);
     } else {
-      (count == 3 ? multiply_three<1> : multiply_one<1>)(plan, output, end);
+      (count == 3 ? multiply_three<1, kTwice> : multiply_one<1, kTwice>)(plan, output, end);
     }
     rows += count * row_size, output += count * plan.channels * plan.output_size;
   }
@@ -316,7 +337,7 @@ constexpr uint32_t weight_index(uint32_t depth, uint32_t channel) {
   return (kIsa == Isa::kDsp && sizeof(Input) == 1 ? depth % 2 * 2 + depth / 2 : depth) * 2 + channel;
 }
 
-template <Isa kIsa, typename Input>
+template <Isa kIsa, bool kTwice, typename Input>
 [[gnu::noinline]] void multiply(const Gemm& plan, const Input* row, uint8_t* output) {
   constexpr uint32_t kChannels = group_channels(kIsa), kPadding = depth_step(kIsa, sizeof(Input));
   constexpr uint32_t kStep = kIsa == Isa::kHelium ? kPadding : 4;
@@ -345,7 +366,7 @@ template <Isa kIsa, typename Input>
     for (uint32_t c = 0; c < kChannels; ++c) {
       if (first + c == plan.channels) break;
       const uint32_t right = kIsa == Isa::kHelium ? ~scales->right[c] : scales->right[c];
-      const int32_t result = requantize(sums[c], scales->multiplier[c], scales->left[c], right, plan.range);
+      const int32_t result = requantize<kTwice>(sums[c], scales->multiplier[c], scales->left[c], right, plan.range);
       if (plan.output_size == 1) {
         output[first + c] = result;
       } else {
@@ -356,24 +377,28 @@ template <Isa kIsa, typename Input>
   }
 }
 
-template <Isa kIsa>
+template <Isa kIsa, bool kTwice>
 void multiply_rows(const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
   for (; row_count; --row_count, rows += plan.depth * plan.input_size, output += plan.channels * plan.output_size) {
-    plan.input_size == 1 ? multiply<kIsa>(plan, reinterpret_cast<const int8_t*>(rows), output)
-                         : multiply<kIsa>(plan, reinterpret_cast<const int16_t*>(rows), output);
+    kTwice || plan.input_size == 1 ? multiply<kIsa, kTwice>(plan, reinterpret_cast<const int8_t*>(rows), output)
+                                   : multiply<kIsa, false>(plan, reinterpret_cast<const int16_t*>(rows), output);
   }
 }
 
 }  // namespace
 
+template <bool kTwice>
 void gemm([[maybe_unused]] Isa isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output) {
 #if ARM_AOT_HOST
-  if (isa == Isa::kHelium) return multiply_rows<Isa::kHelium>(plan, rows, row_count, output);
-  if (isa == Isa::kDsp) return multiply_rows<Isa::kDsp>(plan, rows, row_count, output);
+  if (isa == Isa::kHelium) return multiply_rows<Isa::kHelium, kTwice>(plan, rows, row_count, output);
+  if (isa == Isa::kDsp) return multiply_rows<Isa::kDsp, kTwice>(plan, rows, row_count, output);
 #endif
-  multiply_rows<Isa::kPortable>(plan, rows, row_count, output);
+  multiply_rows<Isa::kPortable, kTwice>(plan, rows, row_count, output);
 }
 
 #endif
+
+template void gemm<false>(Isa, const Gemm&, const uint8_t*, uint32_t, uint8_t*);
+template void gemm<true>(Isa, const Gemm&, const uint8_t*, uint32_t, uint8_t*);
 
 }  // namespace arm_aot::cortex_m

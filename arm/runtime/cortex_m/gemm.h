@@ -34,6 +34,8 @@ constexpr uint32_t gemm_work_words(Isa isa, uint32_t depth, uint32_t rows) {
 }
 
 // Rows are `depth` elements apart. Only Helium stops reading the last one there; the others read its padded depth.
+// Rounding twice is from int8 to int8.
+template <bool kTwice>
 void gemm(Isa isa, const Gemm& plan, const uint8_t* rows, uint32_t row_count, uint8_t* output);
 
 }  // namespace arm_aot::cortex_m

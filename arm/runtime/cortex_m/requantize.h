@@ -1,7 +1,10 @@
-// TOSA's RESCALE to int8 or int16 with single rounding, in 32-bit steps.
+// TOSA's RESCALE to int8 or int16, in 32-bit steps.
 //
 // With left = max(33 - shift, 0) and right = shift + left - 33, the rounding constant lies in the product's high
 // word, so the low word cannot change the result. The compiler proves that `sum << left` fits.
+//
+// To round twice (`kTwice`), left is 1 and right is shift - 32. The high word is then rounded, and a negative one
+// loses 1, so that its halves go down.
 #pragma once
 
 #include "arm/runtime/cortex_m/layer.h"
@@ -30,15 +33,18 @@ struct Scales {
 };
 
 // Twice the result, plus the 1 that rounds it.
+template <bool kTwice = false>
 [[gnu::always_inline]] inline int32_t doubled_result(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
                                                      int32_t zero_point) {
-  const int32_t high = int64_t(int32_t(sum << (left & 31))) * multiplier >> 32;
+  int32_t high = (int64_t(int32_t(sum << (left & 31))) * multiplier + (int64_t(kTwice) << 31)) >> 32;
+  if (kTwice) high += high >> 31;
   return (high >> (right & 31)) + (2 * zero_point + 1);
 }
 
+template <bool kTwice = false>
 [[gnu::always_inline]] inline int32_t requantize(uint32_t sum, int32_t multiplier, uint32_t left, uint32_t right,
                                                  const OutputRange& range) {
-  return clamp(doubled_result(sum, multiplier, left, right, range.zero_point) >> 1, range.min, range.max);
+  return clamp(doubled_result<kTwice>(sum, multiplier, left, right, range.zero_point) >> 1, range.min, range.max);
 }
 
 }  // namespace arm_aot::cortex_m

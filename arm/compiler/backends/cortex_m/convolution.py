@@ -113,7 +113,11 @@ class Product:
     @property
     def is_packable(self) -> bool:
         is_plain = self.output.dtype.itemsize <= 2 and (self.weight_zp, self.weight_batches) == (0, 1)
-        return is_plain and self.weights.data is not None and self.bias.data is not None
+        has_kernel = not self.scaling.double_round or self.x.dtype == self.output.dtype == torch.int8
+        return is_plain and has_kernel and self.weights.data is not None and self.bias.data is not None
+
+    def kernel(self, name: str) -> str:
+        return name + "_twice" * self.scaling.double_round
 
     def wide(self, kernel: str, work_bytes: int, lead: int) -> Layer:
         parameters = [self.channels, self.input_zp, self.weight_zp, self.weight_batches, *self.scaling.parameters]
@@ -202,7 +206,8 @@ def _conv(isa: Isa, product: Product) -> Layer:
     int16_bytes = 2 * (depth + slack) * (3 if batch >= 3 else 1) if isa is Isa.DSP else 0
     work_bytes = int16_bytes + (0 if direct else (batch * depth + slack) * size)
     parameters = [*window.parameters, product.channels, product.input_zp, *product.scaling.range, batch, direct]
-    return Layer("conv", output, [x, *packed], parameters, work_bytes, {0: window.lead(x, output, batch, not direct)})
+    leads = {0: window.lead(x, output, batch, not direct)}
+    return Layer(product.kernel("conv"), output, [x, *packed], parameters, work_bytes, leads)
 
 
 def _depthwise(isa: Isa, product: Product) -> Layer:
@@ -217,7 +222,7 @@ def _depthwise(isa: Isa, product: Product) -> Layer:
     written = np.arange(1, rows_read.size + 1) * (output.nbytes // rows_read.size)
     lead = int((written - rows_read.ravel() * window.x.input * pixel).max())
     parameters = [*window.parameters, product.input_zp, *product.scaling.range]
-    return Layer("depthwise", output, [x, packed], parameters, work_bytes, {0: lead})
+    return Layer(product.kernel("depthwise"), output, [x, packed], parameters, work_bytes, {0: lead})
 
 
 def _pack_conv(isa: Isa, product: Product) -> tuple[Value, Value] | None:

@@ -57,9 +57,12 @@ class Scaling:
 
     def in_32_bits(self, bounds: NDArray[np.int64]) -> NDArray[np.int64] | None:
         """A row of multiplier, left and right shift for each bound on a sum's size, if that form is exact."""
-        if not self.multiplier or self.double_round:
+        if not self.multiplier:
             return None
         multiplier, shift, bounds = np.broadcast_arrays(self.multiplier, self.shift, bounds)
+        if self.double_round:
+            fits = shift.min() > 31 and bounds.max() < 1 << 30
+            return np.column_stack([multiplier, np.ones_like(shift), shift - 32]) if fits else None
         unused = np.clip(31 - np.frexp(multiplier)[1], 0, 62 - shift)  # A multiplier for int48 has only 15 bits.
         multiplier, shift = multiplier << unused, shift + unused
         left = np.maximum(33 - shift, 0)
