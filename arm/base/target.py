@@ -49,6 +49,8 @@ class Target:
     channels_last: bool = False  # It takes 4-D inputs in that layout.
     prefers_batched_matmul: bool = False
     sums_channels: bool = False  # Faster than it convolves with ones.
+    # Which rescales are about as fast if they round twice. "layers" are those that shrink int8 convolutions to int8.
+    rounds_twice: Literal["all", "layers", "none"] = "none"
     max_lone_window: int | None = None  # Decoding a weight a cycle paces a window that has only one place to be.
 
     @property
@@ -70,6 +72,7 @@ _U85 = Target(
     max_padding=127,
     max_unrolled_steps=8,
     sums_channels=True,
+    rounds_twice="all",
     max_lone_window=24,
 )
 _U55 = replace(
@@ -87,7 +90,9 @@ _U55 = replace(
 )
 _U65 = replace(_U55, family="u65", system=System("Ethos_U65_High_End", "Dedicated_Sram_384KB", 2 << 20))
 _NPU_SIZES = {_U55: (32, 64, 128, 256), _U65: (256, 512), _U85: (128, 256, 512, 1024, 2048)}
-_CORTEX_M = Target("cortex-m", "cortex-m", has_loops=False, max_unrolled_steps=8, channels_last=True)
+_CORTEX_M = Target(
+    "cortex-m", "cortex-m", has_loops=False, max_unrolled_steps=8, channels_last=True, rounds_twice="layers"
+)
 _CORES = [f"cortex-m{model}" for model in ("0", "0plus", "3", "4", "7", "23", "33", "35p", "55", "85")]
 
 NPUS = [replace(npu, name=f"ethos-{npu.family}-{n}", macs=n) for npu, sizes in _NPU_SIZES.items() for n in sizes]

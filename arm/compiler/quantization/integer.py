@@ -11,11 +11,12 @@ from arm.base.target import Target
 from arm.compiler.quantization.formats import Format
 from arm.compiler.quantization.observer import Range
 from arm.ir.attributes import Rescale
-from arm.ir.builder import Builder
+from arm.ir.builder import Builder, producer, scalar_of
 from arm.ir.graph import INT48, Node, Quant, Value
 from arm.ir.memory import dequantized, quantized
-from arm.ir.operators import MOVEMENT
+from arm.ir.operators import CONVOLUTIONS, MOVEMENT
 
+_LONG_SUM = 64  # Terms. A longer mean seldom differs for rounding twice, and is cheaper as a pool.
 _ZOOMS = (1, 32, 1024)
 _TOLERATED_ERROR = 48  # In int16 values, before a function gets a further table.
 
@@ -51,17 +52,32 @@ class IntegerBuilder(Builder):
         # A constant that was cast ahead of time would keep Vela from fusing the operator that reads it.
         super().__init__(target, quantized=True, folds=MOVEMENT)
 
-    def rescale(self, x: Value, ratios: Sequence[float], dtype: torch.dtype, in_zp: int = 0, out_zp: int = 0) -> Value:
+    def rescale(
+        self,
+        x: Value,
+        ratios: Sequence[float],
+        dtype: torch.dtype,
+        in_zp: int = 0,
+        out_zp: int = 0,
+        twice: bool = False,
+    ) -> Value:
         """Never shared, as Vela fuses only a rescale that has one reader."""
         pairs = [_multiplier_and_shift(ratio, 15 if x.dtype == INT48 else 31) for ratio in ratios]
         multiplier, shift = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs))
-        output, attrs = Value(x.shape, dtype, dim_order=x.dim_order), Rescale(multiplier, shift, in_zp, out_zp)
+        output, attrs = Value(x.shape, dtype, dim_order=x.dim_order), Rescale(multiplier, shift, in_zp, out_zp, twice)
         return self.append(Node("rescale", (x,), (output,), attrs, self.origin))
 
     def finish(self, total: Value, scales: Sequence[float], bounds: Sequence[float], to: Format) -> Fixed:
         """From sums within their channels' `bounds`. TOSA wants the result to fit 31 bits before it saturates."""
         ratios = [min(scale / to.quant.scale, 2**29 / max(bound, 1)) for scale, bound in zip(scales, bounds)]
-        return Fixed(self.rescale(total, ratios, to.dtype, out_zp=to.quant.zero_point), to.quant)
+        twice = self.origin.rounds_twice and total.dtype != INT48 and self._rounds_twice(total, ratios, to)
+        return Fixed(self.rescale(total, ratios, to.dtype, 0, to.quant.zero_point, twice), to.quant)
+
+    def _rounds_twice(self, total: Value, ratios: Sequence[float], to: Format) -> bool:
+        if self.target.rounds_twice != "layers" or not (layer := producer(total, *CONVOLUTIONS)):
+            return self.target.rounds_twice == "all"
+        is_long_sum = scalar_of(layer.inputs[1]) is not None and layer.inputs[0].numel > _LONG_SUM * total.numel
+        return to.dtype == torch.int8 and max(ratios) < 0.5 and not is_long_sum
 
     def as_int32(self, x: Fixed, factor: float = 1.0) -> Value:
         return self.rescale(x.value, [factor], torch.int32, x.quant.zero_point)
