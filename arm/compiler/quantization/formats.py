@@ -211,6 +211,16 @@ class Formats:
     def __getitem__(self, value: Value) -> Format:
         return self._pinned.get(value) or Format.covering(self.range(value), self.dtype(value))
 
+    def of_constant(self, value: Value, dtype: torch.dtype) -> Format:
+        """One that the model has quantized keeps its step, if that fits."""
+        bounds, limits = self.own(value), torch.iinfo(dtype)
+        if value.quant and not value.quant.axes and (step := value.quant.scale * value.quant.scales[0]):
+            low, high = round(min(bounds.low, 0) / step), round(max(bounds.high, 0) / step)
+            zero_point = limits.min - low if dtype == torch.int8 else 0
+            if limits.min <= low + zero_point and high + zero_point <= limits.max:
+                return Format(dtype, Quant(step, zero_point))
+        return Format.covering(bounds, dtype)
+
     def narrow(self, value: Value) -> Format:
         """For a reader that takes only 8 bits."""
         return Format.covering(self.own(value, torch.int8), torch.int8)

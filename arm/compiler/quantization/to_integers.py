@@ -59,7 +59,7 @@ class _Quantizer:
 
     def integers(self, value: Value, to: Format | None = None) -> Fixed:
         if value.data is not None:
-            to = to or Format.covering(self.formats.own(value), self.formats.dtype(value))
+            to = to or self.formats.of_constant(value, self.formats.dtype(value))
             return Fixed(Value.constant(quantized(value.data, to.quant, to.dtype)), to.quant)
         if value not in self.fixed and value in self.powers:
             self.fixed[value] = self.in_int32.narrowed(self.powers[value], self.formats[value])
@@ -72,7 +72,7 @@ class _Quantizer:
 
     def in_type(self, value: Value, dtype: torch.dtype) -> Fixed:
         if value.data is not None:
-            return self.integers(value, Format.covering(self.formats.own(value), dtype))
+            return self.integers(value, self.formats.of_constant(value, dtype))
         x = self.integers(value)
         if x.value.dtype == dtype:
             return x

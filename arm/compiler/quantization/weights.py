@@ -1,6 +1,7 @@
 """Quantizes the weights of convolutions, once, with a scale for each output channel."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -42,14 +43,20 @@ def round_to_nearest(rows: Tensor, top: int, inputs: Observer | None = None) -> 
     return _rounded(rows, scales, top), scales
 
 
-def _as_the_model_had_them(weight: Value, rows: Tensor, conv: Node, top: int) -> tuple[Tensor, Tensor] | None:
-    """If the model has quantized these weights, and each output channel still has one scale that fits."""
+def _as_the_model_had_them(
+    weight: Value, rows: Tensor, conv: Node, top: int, afresh: Callable[[], tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor]:
+    """Each output channel that the model has quantized, and that still has one scale that fits. A zero point can leave
+    a few that do not.
+    """
     if weight.quant is None:
-        return None
+        return afresh()
     each = rows_of(weight.quant.of_elements(weight.shape), conv)
     scales = each.amax(1)
-    fits = ((each == scales[:, None]) | (rows == 0)).all() and (rows.abs().amax(1) <= (top + 1.5) * scales).all()
-    return (_rounded(rows, scales, top), scales) if fits else None
+    fits = ((each == scales[:, None]) | (rows == 0)).all(1) & (rows.abs().amax(1) <= (top + 1.5) * scales)
+    kept = _rounded(rows, scales, top)
+    integers, others = (kept, scales) if fits.all() else afresh()
+    return torch.where(fits[:, None], kept, integers), torch.where(fits, scales, others)
 
 
 def quantize_weights(
@@ -68,7 +75,7 @@ def quantize_weights(
         (x, weight, _), bias, seen = inputs, inputs[2].data, observers.get(node.inputs[0])
         bits = 2 if scalar_of(weight) is not None else bits_of(node.origin)  # A sum needs only ones.
         rows, top = rows_of(inputs[1].data, node).float(), 2 ** (bits - 1) - 1
-        integers, scales = _as_the_model_had_them(weight, rows, node, top) or strategy(rows, top, seen)
+        integers, scales = _as_the_model_had_them(weight, rows, node, top, partial(strategy, rows, top, seen))
         if seen and (means := seen.channel_means) is not None:
             is_dense, (_, height, width, last) = node.op == "conv2d", weight.shape
             means = means.repeat(height * width) if is_dense else means.repeat_interleave(last)[:, None]
