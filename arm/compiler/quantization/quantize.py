@@ -18,6 +18,7 @@ from arm.compiler.quantization.formats import (
     wide_values,
     with_same_scale,
 )
+from arm.compiler.quantization.insides import widen_insides
 from arm.compiler.quantization.loops import quantize_loops
 from arm.compiler.quantization.observer import Observer
 from arm.compiler.quantization.powers import PowerFinder, Powers
@@ -185,8 +186,9 @@ def quantize(source: Program, samples: Calls, options: Options, runner: PassRunn
         return result
 
     with blaming("the pass quantize_activations"):
+        insides = widen_insides(source.union(), seen, options.target)
         finder = PowerFinder(source, seen, options)
-        asked = finder.asked_for(set(values_of(source, options, "a16w8")))
+        asked = finder.asked_for(set(values_of(source, options, "a16w8"))) | insides
         needed = asked | finder.often_faint()
     if needed.values == asked.values:
         return with_powers(needed)
