@@ -4,9 +4,12 @@ import faulthandler
 import os
 import pickle
 import signal
+import socket
 import tempfile
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any, TypeVar
 
 from arm.base.errors import CheckError, InternalError
 
@@ -25,37 +28,90 @@ class Failed(Exception):
 def isolated(function: Callable[[], Result]) -> tuple[Result, str]:
     """The result of `function` in a forked child, and what it printed. It must not use torch: threads do not fork."""
     with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as reply:
-        child = os.fork()
-        if child == 0:
-            try:
-                faulthandler.disable()
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Native code would never return to a handler of ours.
-                for stream in (1, 2):
-                    os.dup2(log.fileno(), stream)
-                pickle.dump(_outcome(function), reply)
-                reply.flush()
-                os._exit(0)
-            finally:
-                os._exit(1)
+        child = _fork(lambda: _send(_outcome(function), reply), log)
         try:
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         except BaseException:  # Ctrl-C must not leave the child running.
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            _end(child)
             raise
-        log.seek(0)
-        printed = log.read().decode(errors="replace")
-        if status < 0 and -status not in _CRASHES:  # No fault of the input's, so nothing may fall back for it.
-            raise CheckError(f"A tool was ended from outside ({signal.strsignal(-status)}). Allow more time or memory.")
-        if status < 0:
-            raise Failed(f"it crashed ({signal.strsignal(-status)})", printed)
         if status or not reply.tell():
-            raise Failed(f"it exited with status {status}", printed)
+            raise _death(status, _printed(log))
         reply.seek(0)
-        result, error = pickle.load(reply)
+        result: Result = _result(pickle.load(reply), log)
+        return result, _printed(log)
+
+
+@contextmanager
+def serving(function: Callable[[Any], Result]) -> Iterator[Callable[[Any], Result]]:
+    """As `isolated`, for many calls in one child, which keeps its state between them."""
+    ours, theirs = socket.socketpair()
+
+    def serve() -> None:
+        ours.close()
+        stream = theirs.makefile("rwb")
+        while True:
+            _send(_outcome(partial(function, pickle.load(stream))), stream)
+
+    def ask(request: Any) -> Result:
+        try:
+            ours.sendall(pickle.dumps(request))
+            outcome: tuple[Result, Any] = pickle.load(replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise _death(os.waitstatus_to_exitcode(os.waitpid(alive.pop(), 0)[1]), _printed(log)) from None
+        return _result(outcome, log)
+
+    with tempfile.TemporaryFile() as log, ours:
+        with theirs:
+            alive = [_fork(serve, log)]
+        try:
+            with ours.makefile("rb") as replies:
+                yield ask
+        finally:
+            for child in alive:
+                _end(child)
+
+
+def _fork(work: Callable[[], None], log: IO[bytes]) -> int:
+    if child := os.fork():
+        return child
+    try:
+        faulthandler.disable()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Native code would never return to a handler of ours.
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _end(child: int) -> None:
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+
+
+def _send(outcome: Any, stream: Any) -> None:
+    pickle.dump(outcome, stream)
+    stream.flush()
+
+
+def _printed(log: IO[bytes]) -> str:
+    log.seek(0)
+    return log.read().decode(errors="replace")
+
+
+def _death(status: int, printed: str) -> Exception:
+    if status < 0 and -status not in _CRASHES:  # No fault of the input's, so nothing may fall back for it.
+        return CheckError(f"A tool was ended from outside ({signal.strsignal(-status)}). Allow more time or memory.")
+    how = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+    return Failed(how, printed)
+
+
+def _result(outcome: tuple[Result, InternalError | str | None], log: IO[bytes]) -> Result:
+    result, error = outcome
     if error is not None:
-        raise error if isinstance(error, InternalError) else Failed(error, printed)
-    return result, printed
+        raise error if isinstance(error, InternalError) else Failed(error, _printed(log))
+    return result
 
 
 def _outcome(function: Callable[[], Result]) -> tuple[Result | None, InternalError | str | None]:
