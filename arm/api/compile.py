@@ -121,6 +121,7 @@ def _build(
     progress("exporting")
     if stand_ins := source.stand_in_samples():
         options = replace(options, quantize=options.target.integers)
+        samples |= {name: Samples.of(*stand_ins[name]) for name in samples.keys() - given if signatures[name].is_noise}
     elif options.quantize:
         source.check_weights()
         for method, signature in signatures.items():

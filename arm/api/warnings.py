@@ -30,7 +30,9 @@ def about_flags(options: Options) -> Iterator[str]:
 
 def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
     fix = "Give real samples with --calibration_data."
-    if len(samples) == 1 and signature.names:
+    if signature.is_noise and signature.names and all(map(torch.equal, next(iter(samples)), signature.examples)):
+        yield f"Calibrated on noise, since the file has no example, so real inputs may give wrong results. {fix}"
+    elif len(samples) == 1 and signature.names:
         yield f"Calibrated on one example, so inputs outside its range will be clipped. {fix}"
     elif not samples.vary and signature.names:
         yield f"All {len(samples)} calibration samples are the same, which is no better than one example. {fix}"

@@ -30,13 +30,13 @@ from arm.compiler.registry import backend_for
 from arm.compiler.samples.calibration_set import CalibrationSet, calibration_set
 from arm.formats.needs import needs
 from arm.formats.pte_writer import write_pte
-from arm.frontend.source import Source
+from arm.frontend.source import Scales, Source
 from arm.ir.builder import Builder
 from arm.ir.graph import Graph, Node, Origin
 from arm.ir.interpreter import Calls
 from arm.ir.loops import loops_of
 from arm.ir.passes import PassRunner, Progress, Refused, silent
-from arm.ir.program import NOT_DELEGATED, Placement, Program
+from arm.ir.program import NOT_DELEGATED, Method, Placement, Program
 
 _GROWING = "its values keep growing with the state, so no integer range holds them, and it is left in float"
 _MAX_FITTINGS = 3
@@ -86,6 +86,8 @@ def compile_program(
         if options.cpu_fallback == "error":
             _refuse_cpu_operators(program.union())
         delegates += program.delegates()
+    for name, scales in source.scales.items():
+        program.methods[name] = _labelled(program.methods[name], scales)
     warnings += calibration.notes + (attempt.quantized.warnings if attempt.quantized else [])
     layers = describe_layers(traced, attempt.program, attempt.places)
     return Compiled(program, layers, attempt.quantized, calibration, warnings)
@@ -191,6 +193,19 @@ class _Pipeline:
         if any(begin.reason for begin, _ in loops_of(program.union())):  # The CPU's own, which have only now been made.
             program = run("trim_loops", program.mapped, lambda g: trim_loops(g, Builder(target, simplify=False)))
         return program
+
+
+def _labelled(method: Method, scales: Scales) -> Method:
+    """With the model's own scales on its integer inputs and outputs, for the program's callers to read."""
+    graph, edges = method.graph, (*method.inputs, *method.outputs)
+    quants = {value: quant for value, quant in zip(edges, (*scales.inputs, *scales.outputs)) if quant}
+    new, nodes = {x: replace(x, quant=quants.get(x, x.quant)) for x in graph.inputs}, list[Node]()
+    for node in graph.nodes:
+        nodes.append(node.over(*(new.get(x, x) for x in node.inputs)))
+        for old, fresh in zip(node.outputs, nodes[-1].outputs):
+            new[old], fresh.quant = fresh, quants.get(old, old.quant)
+    outputs = [new.get(y) or replace(y, quant=quants.get(y)) for y in graph.outputs]
+    return replace(method, graph=Graph([new[x] for x in graph.inputs], nodes, outputs))
 
 
 def _not_yet_on_cpu(reasons: Mapping[Origin, str], on_cpu: Mapping[int, str]) -> dict[int, str]:

@@ -80,9 +80,10 @@ class DataFiles:
         if kind == "raw":
             return read_raw(path, self.signature.examples)
         if kind == "image":
-            return read_images(path, self.signature.examples[0], self.images)
+            is_raw = (self.images.mean, self.images.std) == (ImageFormat.mean, ImageFormat.std)
+            return read_images(path, (self.signature if is_raw else self.signature.in_floats).examples[0], self.images)
         if kind == "sound":
-            return [read_sound(path, self.signature, self._rate)]
+            return [read_sound(path, self.signature.in_floats, self._rate)]
         try:
             inputs, labels, _ = self._table(path)
         except InputError as error:
@@ -93,7 +94,7 @@ class DataFiles:
         return [{f"input_{i}": batch for i, batch in enumerate(inputs)} | {"labels": labels}]
 
     def _read_table(self, path: Path) -> Table:
-        table = read_table(path, self.signature, self.is_test, self._warn)
+        table = read_table(path, self.signature.in_floats, self.is_test, self._warn)
         first, names = self._columns.setdefault(frozenset(table.names), (path, table.names))
         if names != table.names:
             raise InputError(f"{path}: its columns are in another order than those of {first}. Give both the model's.")

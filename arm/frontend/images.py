@@ -34,7 +34,7 @@ def read_images(path: Path, example: torch.Tensor, form: ImageFormat) -> Iterato
         if example.is_floating_point():
             pixels = (pixels / white - torch.tensor(form.mean)) / torch.tensor(form.std)
         elif white > 1:
-            pixels = pixels.round().long()
+            pixels = pixels.round().long() - 128 * (example.dtype == torch.int8)
         yield (pixels.permute(2, 0, 1) if planar else pixels).reshape(example.shape)
 
 

@@ -22,10 +22,11 @@ from arm.frontend.files import MAX_INPUT_BYTES, ImageFormat, check_operator_coun
 from arm.frontend.models import by_method, ordered_methods
 from arm.frontend.samples import Samples, load_samples, only_sample
 from arm.frontend.signature import Inputs, Signature, check_finite, class_count
-from arm.frontend.source import Reference
+from arm.frontend.source import Reference, Scales
 from arm.frontend.task import Task
 from arm.frontend.trace_recorder import Keep, Recorder
-from arm.ir.graph import Graph, Origin, Quant, Value
+from arm.ir.graph import Graph, Node, Origin, Quant, Value
+from arm.ir.memory import dequantized
 from arm.ir.passes import Progress
 from arm.ir.program import Method, Program, State
 
@@ -51,10 +52,10 @@ class Steps:
         self.states = states  # The importer reads them, and puts their next values in their place.
 
     @contextmanager
-    def node(self, op: str, name: str) -> Iterator[None]:
+    def node(self, op: str, name: str, rounds_twice: bool = False) -> Iterator[None]:
         """Goes around the calls of one of the file's nodes. Any failure in them is the file's, and names the node."""
         outer, source = self.recorder.origin, f"{os.path.basename(self.file)}:{name}"
-        self.recorder.origin = Origin(op, source, name)
+        self.recorder.origin = Origin(op, source, name, rounds_twice=rounds_twice)
         try:
             yield
         except ArmError:
@@ -103,40 +104,42 @@ class ImportedSource:
     def __init__(self, name: str, file: ImportedFile, given: Any, images: ImageFormat, sample_rate: int | None) -> None:
         """`given` is the example inputs, a file that has them, or None."""
         self.name, self.file, self.signatures = name, file, dict[str, Signature]()
-        self._notes, self._made_up = list[str](), list[str]()
+        self._notes = list[str]()
         methods = ordered_methods(file.ports)
         is_file = isinstance(given, str | os.PathLike)
         examples = {methods[0]: given} if is_file else by_method(given, methods, "example_inputs")
-        for method in methods:
-            signature = self._signature(method, examples.get(method), images, sample_rate)
-            self.signatures[method] = replace(signature, class_count=partial(self._class_count, method))
-        for method in self._made_up:  # Noise must be in the range that the file's scales are for.
-            noise = self._noise(method)[0]
-            self.signatures[method] = replace(self.signatures[method], examples=noise)
+        # The scales that an example may need are found by a trace, which needs only the example's shapes.
+        loaded = {method: self._loaded(method, examples.get(method)) for method in methods}
+        for method, (arrays, _) in loaded.items():
+            ports = file.ports[method]
+            shapes = [tuple(arrays[at].shape) if arrays else None for at in range(len(ports))]
+            names, made_up = tuple(port.name for port in ports), tuple(map(self._made_up_example, ports, shapes))
+            self.signatures[method] = Signature(names, made_up, sample_rate, partial(self._class_count, method))
+        for method, (arrays, path) in loaded.items():
+            signature = replace(self.signatures[method], quants=tuple(self.scales[method].inputs))
+            where = str(path or f"the input of {name}")
+            if arrays:
+                example = only_sample(signature.samples(arrays, where), where)
+            elif path:
+                example = only_sample(iter(files := DataFiles([path], signature, images)), where)
+                self._notes += files.notes
+            else:
+                example = self._noise(method)[0]
+            self.signatures[method] = replace(signature, examples=example, is_noise=not (arrays or path))
 
-    def _signature(self, method: str, given: Any, images: ImageFormat, sample_rate: int | None) -> Signature:
-        ports, where = self.file.ports[method], f"the input of {self.name}"
-        signature = Signature(tuple(port.name for port in ports), (), sample_rate)
+    def _loaded(self, method: str, given: Any) -> tuple[Inputs, Path | None]:
+        """The example's tensors, unless it is a kind of file that has no shapes; and its file."""
         if isinstance(given, str) and is_variable(given):
             raise InputError(f"{self.name}: it has no variables such as {given}. Give --model_input a file.")
         path = data_files([Path(given)])[0][0] if isinstance(given, str | os.PathLike) else None
         if path:
-            given, where = read_tensors(path) if kind_of(path) == "tensors" else None, str(path)
-        shapes: list[tuple[int, ...] | None] = [None] * len(ports)
-        if given is not None:
-            least = tuple(torch.empty([size or 1 for size in port.shape], device="meta") for port in ports)
-            arrays = tuple(map(whole, replace(signature, examples=least).arrays(given, where)[0]))
-            shapes = [tuple(array.shape) for array in arrays]
-        signature = replace(signature, examples=tuple(map(self._made_up_example, ports, shapes)))
-        if given is not None:
-            return replace(signature, examples=only_sample(signature.samples(arrays, where), where))
-        if path:
-            files = DataFiles([path], signature, images)
-            signature = replace(signature, examples=only_sample(iter(files), where))
-            self._notes += files.notes
-        else:
-            self._made_up.append(method)
-        return signature
+            given = read_tensors(path) if kind_of(path) == "tensors" else None
+        if given is None:
+            return (), path
+        ports = self.file.ports[method]
+        least = tuple(torch.empty(()).expand([max(1, size or 1) for size in port.shape]) for port in ports)
+        signature = Signature(tuple(port.name for port in ports), least)
+        return tuple(map(whole, signature.arrays(given, str(path or f"the input of {self.name}"))[0])), path
 
     def _made_up_example(self, port: Port, given: tuple[int, ...] | None) -> Tensor:
         """A dynamic size is the example's, or else the file's usual one. A dynamic batch is 1."""
@@ -190,8 +193,22 @@ class ImportedSource:
             node.origin = replace(node.origin, index=index)
         return program
 
-    def reference(self) -> AbstractContextManager[Reference]:
-        return self.file.reference()
+    @contextmanager
+    def reference(self) -> Iterator[Reference]:
+        def call(inputs: Inputs, method: str) -> list[Tensor]:
+            pairs = zip(own(inputs, method), self.scales[method].outputs, strict=True)
+            return [dequantized(y, quant) if quant else y for y, quant in pairs]
+
+        with self.file.reference() as own:
+            yield call
+
+    @cached_property
+    def scales(self) -> dict[str, Scales]:
+        found = {}
+        for name, method in self._whole.methods.items():
+            inputs = [_quant_of(_converter(x, method.graph), _DEQUANTIZE) for x in method.inputs]
+            found[name] = Scales(inputs, [_quant_of(y.node, _QUANTIZE) for y in method.outputs])
+        return found
 
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         if not any(node.attrs.target in (_QUANTIZE, _DEQUANTIZE) for node in self._whole.union().nodes):
@@ -211,18 +228,30 @@ class ImportedSource:
     def check_weights(self) -> None:
         """Other constants may be infinite, as a mask's are."""
         for node in self._whole.union().nodes:
-            is_weighted = any(word in node.origin.op for word in ("conv", "linear", "mm", "matmul"))
+            is_weighted = any(
+                word in node.origin.op for word in ("conv", "linear", "mm", "matmul", "lstm", "gru", "rnn")
+            )
             for data in (x.data for x in node.inputs if is_weighted and x.data is not None):
                 check_finite(data, f"{node.origin.source}: a weight")
 
 
-def _range_of(value: Value, graph: Graph) -> tuple[float, float] | None:
-    """Of an input that is quantized, or that is about to be."""
+def _converter(value: Value, graph: Graph) -> Node | None:
+    """The call that quantizes or dequantizes an input, or a view of it."""
     for node in graph.users().get(value, ()):
         if node.attrs.target in (_QUANTIZE, _DEQUANTIZE):
-            scale, zero_point, low, high = node.attrs.args[1:5]
-            quant = Quant(scale, zero_point) if node.attrs.target is _QUANTIZE else Quant(1.0)
-            return (low - quant.zero_point) * quant.scale, (high - quant.zero_point) * quant.scale
-        if node.attrs.target.is_view and (found := _range_of(node.outputs[0], graph)):
+            return node
+        if node.attrs.target.is_view and (found := _converter(node.outputs[0], graph)):
             return found
     return None
+
+
+def _quant_of(node: Node | None, op: object) -> Quant | None:
+    return Quant(*node.attrs.args[1:3]) if node and node.attrs.target is op else None
+
+
+def _range_of(value: Value, graph: Graph) -> tuple[float, float] | None:
+    """Of an input that is quantized, or that is about to be."""
+    if (node := _converter(value, graph)) is None:
+        return None
+    quant, (low, high) = _quant_of(node, _QUANTIZE) or Quant(1.0), node.attrs.args[3:5]
+    return (low - quant.zero_point) * quant.scale, (high - quant.zero_point) * quant.scale

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import repeat
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ import torch
 from arm.base.errors import InputError
 from arm.frontend.arrays import Array, chunks, describe, from_numpy, whole
 from arm.frontend.labels import CLASS_LIST_NAMES, LABEL_NAMES, numbered
-from arm.ir.graph import dtype_name
+from arm.ir.graph import Quant, dtype_name
+from arm.ir.memory import dequantized, quantized
 
 Inputs = tuple[torch.Tensor, ...]
 INPUT_NAMES = ("pixel_values", "x", "data", "inputs", "input", "images", "features")
@@ -31,6 +32,14 @@ class Signature:
     examples: Inputs
     sample_rate: int | None = None  # Of a model that takes sound, if it is known.
     class_count: Callable[[], int | None] = field(default=lambda: None, compare=False)  # It may run the model.
+    quants: tuple[Quant | None, ...] = ()  # Of a model that takes quantized integers. Floats are converted for it.
+    is_noise: bool = False  # Nobody gave the examples.
+
+    @property
+    def in_floats(self) -> "Signature":
+        """For data that is measured in the units that the integers stand for."""
+        pairs = zip_longest(self.examples, self.quants)
+        return replace(self, examples=tuple(dequantized(x, quant) if quant else x for x, quant in pairs), quants=())
 
     def __str__(self) -> str:
         return ", ".join(f"{name}: {describe(example)}" for name, example in zip(self.names, self.examples))
@@ -52,7 +61,7 @@ class Signature:
         rows = repeat(None) if labels is None else _label_rows(labels, count, where)
         places = [f"{where}: {name}" for name in self.names]
         for _, label, *parts in zip(range(count), rows, *(chunks(array, count) for array in arrays)):
-            yield Sample(tuple(map(_fit, parts, self.examples, places)), label)
+            yield Sample(tuple(map(_fit, parts, self.examples, places, chain(self.quants, repeat(None)))), label)
 
     def arrays(self, data: Any, where: str) -> tuple[list[Array], Any]:
         """One array for each input, and the labels if there are any."""
@@ -153,7 +162,10 @@ def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
-def _fit(tensor: torch.Tensor, example: torch.Tensor, what: str) -> torch.Tensor:
+def _fit(tensor: torch.Tensor, example: torch.Tensor, what: str, quant: Quant | None) -> torch.Tensor:
+    if quant and tensor.is_floating_point():
+        check_finite(tensor, what)
+        tensor = quantized(tensor, quant, example.dtype)
     fitted = torch.empty_like(example).copy_(tensor.reshape(example.shape))
     given, wanted = dtype_name(tensor.dtype), dtype_name(example.dtype)
     if tensor.is_floating_point() != example.is_floating_point():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -11,10 +11,18 @@ from arm.frontend.samples import Samples
 from arm.frontend.signature import Inputs, Signature
 from arm.frontend.task import Task
 from arm.frontend.trace_recorder import Keep
+from arm.ir.graph import Quant
 from arm.ir.passes import Progress
 from arm.ir.program import Program
 
 Reference = Callable[[Inputs, str], Sequence[Tensor]]  # Calls a method of the model itself.
+
+
+class Scales(NamedTuple):
+    """What the integers mean that a quantized model takes and gives. Its reference gives those meanings."""
+
+    inputs: Sequence[Quant | None]
+    outputs: Sequence[Quant | None]
 
 
 class Source(Protocol):
@@ -35,6 +43,10 @@ class Source(Protocol):
 
     def stand_in_samples(self) -> Mapping[str, list[Inputs]] | None:
         """For a model that brings its own scales, and so needs no calibration data."""
+
+    @property
+    def scales(self) -> Mapping[str, Scales]:
+        """Of the methods that have any."""
 
     @property
     def classifies(self) -> bool:

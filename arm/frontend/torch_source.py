@@ -18,7 +18,7 @@ from arm.frontend.files import ImageFormat
 from arm.frontend.model import Model
 from arm.frontend.samples import Samples, load_samples
 from arm.frontend.signature import Inputs, Signature, check_finite
-from arm.frontend.source import Reference
+from arm.frontend.source import Reference, Scales
 from arm.frontend.task import Task
 from arm.frontend.trace import buffers_of, trace
 from arm.frontend.trace_recorder import Keep
@@ -71,6 +71,10 @@ class TorchSource:
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:
         has_scales = any(map(is_quantized, self.exported.values()))
         return {name: spanning_samples(each) for name, each in self.exported.items()} if has_scales else None
+
+    @property
+    def scales(self) -> dict[str, Scales]:
+        return {}
 
     @property
     def classifies(self) -> bool:

@@ -71,5 +71,7 @@ def test_bad_files():
         source(File(lambda x, steps: x.view(steps.numbers(x, "shape"))))
     with pytest.raises(InputError, match="1 GiB"):
         source(File(lambda x, _: x, (1 << 20, 1 << 20)))
+    with pytest.raises(InputError, match="first/step: a weight holds NaN"):
+        compiled(File(lambda x, _: x @ torch.full((4, 4), torch.nan)))
     with pytest.raises(InputError, match="imported: A, B"):
         refuse_unknown("net.any", ["B", "A", "B"], "")
