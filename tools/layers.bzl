@@ -12,6 +12,7 @@ LAYERS = {
     "formats": "base ir",
     "frontend": "base examples ir",
     "frontend/pretrained": "base frontend ir",
+    "frontend/tflite": "base frontend ir",
     "compiler/lowering": "base formats frontend ir",
     "compiler/passes": "base ir",
     "compiler/samples": "base ir",

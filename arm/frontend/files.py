@@ -24,7 +24,7 @@ _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
 # For each suffix, the name of its folder in arm/frontend and of the extra that it needs.
-IMPORTERS: dict[str, str] = {}
+IMPORTERS = {".tflite": "tflite"}
 HUB_PREFIX = "hf:"
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
@@ -36,7 +36,7 @@ MAX_RECURRENT_STEPS = 10_000
 
 @dataclass(frozen=True)
 class ImageFormat:
-    """A float input gets (pixel / 255 - mean) / std, and an integer input the pixel itself."""
+    """A float input gets (pixel / 255 - mean) / std, and an integer input the pixel itself, less 128 for int8."""
 
     resize: Literal["crop", "stretch"] = "crop"
     mean: tuple[float, ...] = (0.0,)
