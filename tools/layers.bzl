@@ -13,6 +13,7 @@ LAYERS = {
     "frontend": "base examples ir",
     "frontend/onnx": "base frontend",
     "frontend/pretrained": "base frontend ir",
+    "frontend/tflite": "base frontend ir",
     "compiler/lowering": "base formats frontend ir",
     "compiler/passes": "base ir",
     "compiler/samples": "base ir",
