@@ -324,7 +324,7 @@ def test_a_wrong_program_is_not_written(aot, flags, cause):
     ("flags", "message"),
     [
         ("-m gone.py", "gone.py: no such file"),
-        ("-m net.onnx", "net.onnx: not a kind of model"),
+        ("-m net.keras", "net.keras: not a kind of model"),
         ("-m resnett", "resnett: no such model"),
         ("-qd", "give a model with --model_name"),
         ("-m net.py --quantise", "Did you mean --quantize?"),
