@@ -49,6 +49,12 @@ class Quant:
         return f"<{scales}, {self.zero_point}>"
 
 
+def without_folders(source: str) -> str:
+    """The file's name, and its line or its node. A node's name may have slashes too."""
+    file, colon, place = source.partition(":")
+    return file.rpartition("/")[2] + colon + place
+
+
 @dataclass(frozen=True)
 class Origin:
     """The operator of the model that a node stands for."""
@@ -58,6 +64,7 @@ class Origin:
     module: str = ""  # The path in the model, such as "blocks.0.conv".
     index: int = -1  # Its place in the imported program; -1 for what the compiler adds.
     in_float: bool = False  # The user's quantizer was told to leave it alone.
+    rounds_twice: bool = False  # Its own runtime scales its integer sums so, as TOSA's DOUBLE_ROUND does.
 
 
 @dataclass(eq=False)
@@ -206,6 +213,6 @@ class Graph:
         for node in self.nodes:
             flags = ("wide" * node.wide, "logits" * node.logits, node.reason and f"reason={node.reason!r}")
             words = [f"{defined(node.outputs)} = {node.op}({used(node.inputs)})", str(node.attrs), *flags]
-            line = node.origin.source.rpartition("/")[2]
+            line = without_folders(node.origin.source)
             lines += " ".join(filter(None, [*words, line and f" # {line}"])).splitlines()
         return "\n  ".join([f"graph({defined(self.inputs)}) {{", *lines, f"return {used(self.outputs)}"]) + "\n}"
