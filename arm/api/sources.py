@@ -14,8 +14,9 @@ import torch
 from arm.api.request import Request
 from arm.base.errors import InputError
 from arm.base.installed import needing
+from arm.frontend import torchscript
 from arm.frontend.files import IMPORTERS, MAX_MODEL_BYTES, check_file, is_pretrained
-from arm.frontend.imported import ImportedSource
+from arm.frontend.imported import ImportedFile, ImportedSource
 from arm.frontend.models import as_methods, as_model, load_model
 from arm.frontend.pretrained.hub import load_pretrained
 from arm.frontend.torch_source import TorchSource
@@ -32,7 +33,11 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource | 
     elif request.options.context:
         raise InputError("--context is for a Hugging Face model. Leave it out: this model's shapes are its example's.")
     elif name and (kind := IMPORTERS.get(Path(name).suffix.lower())):
-        yield _imported(name, kind, inputs, request)
+        yield _imported(name, _read(Path(name), kind), inputs, request)
+    elif isinstance(model, torch.jit.ScriptModule) or (name and torchscript.is_torchscript(Path(name))):
+        module, name = torchscript.load(Path(name)) if name else model, name or model.original_name
+        file = torchscript.TorchScriptFile(name, module, inputs)
+        yield _imported(name, file, file.examples, request)
     elif name is not None:
         with load_model(name, inputs, request.images, request.sample_rate) as loaded:
             yield _for_request(TorchSource({"forward": loaded}), request)
@@ -43,11 +48,16 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource | 
         yield _for_request(TorchSource({"forward": only}), request)
 
 
-def _imported(name: str, kind: str, inputs: Any, request: Request) -> ImportedSource:
-    check_file(path := Path(name), MAX_MODEL_BYTES)
+def _read(path: Path, kind: str) -> ImportedFile:
+    check_file(path, MAX_MODEL_BYTES)
     with needing(f"A {path.suffix} file", f"arm-aot[{kind}]", f"//arm:aot_compiler_{kind}"):
         importer = importlib.import_module(f"arm.frontend.{kind}.file")
-    source = ImportedSource(name, importer.read(path), inputs, request.images, request.sample_rate)
+    file: ImportedFile = importer.read(path)
+    return file
+
+
+def _imported(name: str, file: ImportedFile, inputs: Any, request: Request) -> ImportedSource:
+    source = ImportedSource(name, file, inputs, request.images, request.sample_rate)
     _check_modules(request, source.module_paths, "Give the name of a node, as the report has it.")
     return source
 

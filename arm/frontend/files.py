@@ -22,7 +22,7 @@ _SUFFIXES = {
 # Pillow only recognises these, or hands them to another program to run.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
-MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth")
+MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth", ".jit")
 # For each suffix, the name of its folder in arm/frontend and of the extra that it needs.
 IMPORTERS = {".onnx": "onnx", ".tflite": "tflite"}
 HUB_PREFIX = "hf:"
@@ -98,8 +98,8 @@ def split_model_name(name: str) -> tuple[Path | None, str | None]:
         return None, None
     raise InputError(
         f"{name}: not a kind of model that can be compiled. Give a PyTorch model as file.py, file.py:name, "
-        "a .pt2 from torch.export.save or a .pt from torch.save(model); a Hugging Face model as hf:NAME or as a "
-        f"folder with its config.json; or a {' or '.join(IMPORTERS)} file."
+        "a .pt2 from torch.export.save, or a .pt from torch.save(model) or torch.jit.save; a Hugging Face model as "
+        f"hf:NAME or as a folder with its config.json; or a {' or '.join(IMPORTERS)} file."
     )
 
 

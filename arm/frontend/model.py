@@ -51,7 +51,9 @@ class Model:
 
     @cached_property
     def signature(self) -> Signature:
-        if isinstance(self.source, torch.nn.Module):
+        if isinstance(self.source, torch.jit.ScriptModule):
+            names = [formal.name for formal in self.source.forward.schema.arguments[1:]]
+        elif isinstance(self.source, torch.nn.Module):
             formals = inspect.signature(self.source.forward).parameters.values()
             names = [p.name for p in formals if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         else:

@@ -116,7 +116,7 @@ def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Mode
     if isinstance(source, MethodType) and isinstance(source.__self__, torch.nn.Module):
         source = _as_forward(source)
     if isinstance(source, torch.jit.ScriptModule):
-        raise InputError(f"{name}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
+        raise InputError(f"{name}: this is TorchScript. Save it with torch.jit.save, and give that file alone.")
     if isinstance(source, Mapping):
         raise InputError(f"{name}: this is a state_dict or a checkpoint: weights without a model. {_SAVE_IT_WHOLE}")
     if not isinstance(source, torch.nn.Module | ExportedProgram):
@@ -130,7 +130,7 @@ def as_model(name: str, source: Any, inputs: Any, required: bool = True) -> Mode
         return _with_inputs(model, inputs, f"the input of {name}")
     if inputs is None and required:
         raise InputError(f"{name}: there are no example inputs. Give --model_input, or define ModelInputs in a .py.")
-    return _in_model_precision(Model.of(name, source, () if inputs is None else inputs))
+    return in_model_precision(Model.of(name, source, () if inputs is None else inputs))
 
 
 def _with_input_file(model: Model, path: Path, images: ImageFormat) -> Model:
@@ -146,7 +146,7 @@ def _with_inputs(model: Model, data: Any, where: str) -> Model:
     """`data` takes the types of the model's own example, and may bring new shapes unless those are exported."""
     old = model.signature
     if not old.examples or _is_another_call(model, data):
-        model = _in_model_precision(Model.of(model.name, model.source, _unnamed(data)))
+        model = in_model_precision(Model.of(model.name, model.source, unnamed(data)))
         for name, tensor in zip(model.signature.names, model.signature.examples):
             check_finite(tensor, f"{where}: {name}")
         return model
@@ -168,7 +168,7 @@ def _is_another_call(model: Model, data: Any) -> bool:
     return {len(tree_leaves(data)), len(arrays_in(data))} != {len(model.signature.names)}
 
 
-def _unnamed(data: Any) -> Any:
+def unnamed(data: Any) -> Any:
     """A dict whose keys say nothing about forward()'s parameters, as a list."""
     if not isinstance(data, Mapping):
         return data
@@ -185,7 +185,7 @@ def _reshaped(example: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
     return given.to(example.dtype)
 
 
-def _in_model_precision(model: Model) -> Model:
+def in_model_precision(model: Model) -> Model:
     """NumPy makes float64 unless told otherwise, and the model's weights say whether that was meant."""
     floats = [t.dtype for t in (*model.module.parameters(), *model.module.buffers()) if t.is_floating_point()]
     dtype = floats[0] if floats else torch.float32
@@ -291,8 +291,6 @@ def _load_saved(path: Path) -> Any:
             check_operator_count(str(path), graph.count(b'"target":'))
             if b"quantized_decomposed" in graph:
                 importlib.import_module("torch.ao.quantization.fx._decomposed")  # Registers those operators.
-    if any(name.endswith("/constants.pkl") for name in members):
-        raise InputError(f"{path}: this is TorchScript, which torch.export cannot read. {_SAVE_IT_WHOLE}")
     try:
         if any(name.endswith("archive_format") for name in members):
             from torch.export.pt2_archive._package import load_pt2  # torch.export.load hides the cause of a failure.

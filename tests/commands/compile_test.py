@@ -353,7 +353,7 @@ def test_a_wrong_program_is_not_written(aot, flags, cause):
         ("-m net.py --model_input Brigth", "Did you mean Bright?"),
         ("-m net.py:model", "does not define model"),
         ("-m weights.pt --model_input data.pt", "weights.pt: this is a state_dict"),
-        ("-m script.pt --model_input data.pt", "script.pt: this is TorchScript"),
+        ("-m script.pt", "script.pt: TorchScript does not record the shapes"),
         ("-m relu.pt", "Give --model_input"),
         ("-m cut.pt2", "cut.pt2: it does not load"),
         ("-m huge.pt2", "over the limit of 2 GiB"),
