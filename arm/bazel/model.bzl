@@ -1,4 +1,4 @@
-"""arm_model: compiles a PyTorch model."""
+"""arm_model: compiles a model."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
@@ -17,6 +17,7 @@ ArmModelInfo = provider("A compiled model, and how to compile it again.", fields
 
 _ENDINGS = [".pte", ".h", ".json", ".html"]
 _HUB_CONFIG = "config.json"
+_EXTRAS = {"onnx": "onnx", "tflite": "tflite"}  # By the ending of the model's label.
 
 def _medium(_os, _inputs):
     return {"cpu": 1, "memory": 1500}
@@ -122,8 +123,8 @@ def arm_model(
 
     Args:
       name: Also starts the names in the header.
-      model: A .py, .pt2 or pickled model. Or the config.json of a Hugging Face folder, whose other files go in
-        `data`; that adds the output NAME_processor.zip.
+      model: A .py, .pt2, .tflite, .onnx, TorchScript or pickled model. Or the config.json of a Hugging Face folder,
+        whose other files go in `data`; that adds the output NAME_processor.zip.
       target: As --target.
       calibration: Files of samples.
       variable: The model's name in a .py file.
@@ -148,8 +149,9 @@ def arm_model(
     private = hidden | {"visibility": ["//visibility:private"]}
     compiler = Label("//arm:aot_compiler" if optional_packages else "//arm:aot_compiler_core")
     is_pretrained = str(model).replace(":", "/").rpartition("/")[2] == _HUB_CONFIG
-    if is_pretrained:
-        compiler = Label("//arm:aot_compiler_hf")
+    extra = "hf" if is_pretrained else _EXTRAS.get(str(model).rpartition(".")[2].lower())
+    if extra:
+        compiler = Label("//arm:aot_compiler_" + extra)
     elif deps:
         compiler, main = name + ".compiler", Label("//arm:aot_compiler.py")
         optional = [Label("//arm:optional_packages"), Label("//third_party:model_converter")]
