@@ -1,4 +1,4 @@
-"""Trained ONNX models are one delegate, and reach 15 dB on real data that calibration did not see."""
+"""Trained ONNX and TorchScript models are one delegate, and reach 15 dB on real data that calibration did not see."""
 
 import pytest
 import torch
@@ -41,6 +41,12 @@ def test_resnet18(tmp_path):
     images = list(resnet.images(20).split(1))
     torch.onnx.export(resnet.resnet18(), (images[0],), tmp_path / "resnet18.onnx", dynamo=False)
     whole(tmp_path / "resnet18.onnx", "ethos-u55-128", images[:16], images[16:])
+
+
+def test_resnet18_traced(tmp_path):
+    images = list(resnet.images(20).split(1))
+    torch.jit.trace(resnet.resnet18(), images[0]).save(tmp_path / "resnet18.pt")
+    whole(tmp_path / "resnet18.pt", "ethos-u55-128", images[:16], images[16:])
 
 
 def test_silero_vad(tmp_path):

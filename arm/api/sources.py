@@ -50,7 +50,7 @@ def opened(model: Any, inputs: Any, request: Request) -> Iterator[TorchSource | 
 
 def _read(path: Path, kind: str) -> ImportedFile:
     check_file(path, MAX_MODEL_BYTES)
-    with needing(f"A {path.suffix} file", f"arm-aot[{kind}]", f"//arm:aot_compiler_{kind}"):
+    with needing(f"A {path.suffix} file", f"arm-aot[{kind}]", f"//arm:aot_compiler_{kind} or //arm:run_{kind}"):
         importer = importlib.import_module(f"arm.frontend.{kind}.file")
     file: ImportedFile = importer.read(path)
     return file

@@ -34,10 +34,26 @@ def test_only_the_full_compiler_has(package):
 
 
 @pytest.mark.parametrize(
-    "part", ["tosa_reference_model", "VkLayer", "libvulkan", "qemu-system", "executorch/backends", "arm/test"]
+    "part",
+    [
+        "onnxruntime/capi",
+        "ai_edge_litert",
+        "/root/transformers/",
+        "tosa_reference_model",
+        "VkLayer",
+        "libvulkan",
+        "qemu-system",
+        "executorch/backends",
+        "arm/test",
+    ],
 )
 def test_both_lack(part):
     assert not [file for files in FILES.values() for file in files if part in file]
+
+
+@pytest.mark.parametrize("package", ["onnx", "onnxruntime", "ai_edge_litert", "transformers"])
+def test_neither_has_the_extra(package):
+    test_both_lack(f"/root/{package}/")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Prints docs/operators.md, from the rules and from what the cases show of them on each target."""
 
 from collections import defaultdict
+from textwrap import fill
 from typing import Any
 
 from torch._ops import OpOverload
@@ -8,6 +9,8 @@ from torch._ops import OpOverload
 from arm.base.target import TARGETS
 from arm.compiler.lowering.rules import RULES, keeps
 from arm.frontend import trace_complex
+from arm.frontend.onnx.operators import OPERATORS as ONNX
+from arm.frontend.tflite.operators import OPERATORS as TFLITE
 from arm.frontend.torch_source import TorchSource
 from arm.frontend.trace_decompositions import EXPANSIONS
 from arm.frontend.trace_recorder import Keep
@@ -16,6 +19,7 @@ from arm.testing.cases.case import Case, reason_on
 from arm.testing.cases.harness import build
 from arm.testing.cases.tables import CASES
 
+_WIDTH = 125
 _COLUMNS = {
     "TOSA INT": "TOSA-1.0+INT",
     "TOSA FP": "TOSA-1.0+FP",
@@ -28,9 +32,9 @@ _PAGE = """\
 
 <!-- Written by `python -m arm.testing.cases.document > docs/operators.md`. Edit that file, not this one. -->
 
-[The table](#every-operator) at the end lists PyTorch's ATen operators. When quantized, any other floating-point
+[The table](#every-operator) below lists PyTorch's ATen operators. When quantized, any other floating-point
 function of one tensor, such as `lgamma`, becomes a lookup table. An operator that is not listed is delegated if PyTorch
-can write it with listed ones.
+can write it with listed ones. [TFLite's](#tflite-operators) and [ONNX's](#onnx-operators) operators follow it.
 
 ## Limits
 
@@ -85,6 +89,18 @@ U65 runs a sample of the U55's cases. No case is compiled for `vgf`, which takes
 | operator | {columns} |
 |---|{rulers}
 {rows}
+
+## TFLite operators
+
+A [TFLite file](tflite.md) may have these {tflite_count}. Each becomes operators of the table above, with their limits.
+
+{tflite}.
+
+## ONNX operators
+
+An [ONNX file](onnx.md) may have these {onnx_count}, in the same way.
+
+{onnx}.
 """
 
 
@@ -157,6 +173,10 @@ def page(tested: set[str]) -> str:
             _row(name, *("[limited](#limits)" if (name, column) in limited else "yes" for column in _COLUMNS))
             for name in names
         ),
+        tflite=fill(_listed(sorted(TFLITE)), _WIDTH),
+        tflite_count=len(TFLITE),
+        onnx=fill(_listed(sorted(ONNX)), _WIDTH),
+        onnx_count=len(ONNX),
         transforms=_listed(trace_complex.TRANSFORMS),
     )
 
