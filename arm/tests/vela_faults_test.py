@@ -128,6 +128,11 @@ def through_int16(s):
     s.op("maximum", as_int32(s, s.rescale(s.input(IMAGE, int32), int16, 3)), s.constant((1,) * 4, int32, 0, 9))
 
 
+def convolved_to_uint8(s):
+    unit = {"multiplier": (1 << 30,), "shift": (30,)}
+    s.op("rescale", s.conv(s.input((1, 4, 4, 8)), 8), dtype=torch.uint8, output_zp=128, **unit)
+
+
 def reshaped_uint8(s):
     x, unit = sliced(s, (1, 8, 2, 4), (0, 0, 0, 0), (1, 8, 1, 4)), {"multiplier": (1 << 30,), "shift": (30,)}
     s.op("reshape", s.op("rescale", x, dtype=torch.uint8, output_zp=128, **unit), shape=(1, 4, 2, 4))
@@ -261,6 +266,7 @@ CASES = {
     "int32_through_int16 after_a_table": widened_table,
     "int32_through_int16": through_int16,
     "slice_into_a_reshaped_uint8": reshaped_uint8,
+    "int8_fused_into_uint8": convolved_to_uint8,
     "reduce_min_beside_a_reshape": reshaped_minimum,
     "pad_with_zeros_into_a_convolution": zeros_around_a_zero_point,
     "int16_cast_into_a_convolution": int16_convolution,

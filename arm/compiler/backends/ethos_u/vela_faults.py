@@ -113,6 +113,13 @@ def _sliced_into_unsigned(b: Editor, first: Node, rescale: Node) -> object:
 
 
 @_barrier_if
+def _fused_into_unsigned(b: Editor, first: Node, rescale: Node) -> object:
+    """With no zero point to take away, it is fused into its source, which still saturates as int8 does."""
+    is_plain = _scale(rescale) == 1 and not rescale.attrs.input_zp and first.op not in ("clamp", "slice")
+    return is_plain and (rescale.inputs[0].dtype, rescale.output.dtype) == (torch.int8, torch.uint8)
+
+
+@_barrier_if
 def _sliced_int32(b: Editor, first: Node, rescale: Node) -> object:
     """A U55 multiplies instead, and Vela gives the multiplication a slice of its own."""
     is_moved = first.op == "slice" and first.output.shape == rescale.output.shape
@@ -355,6 +362,7 @@ FAULTS = (
         Fault("rescale_after_one_that_saturates", "5.2.0", ["rescale"], _saturating_rescale),
         Fault("int32_through_int16", "5.2.0", ["rescale"], _widened_again),
         Fault("slice_into_a_reshaped_uint8", "5.2.0", ["rescale"], _sliced_into_unsigned),
+        Fault("int8_fused_into_uint8", "5.2.0", ["rescale"], _fused_into_unsigned),
         Fault("cast_with_several_readers", "5.2.0", ["rescale"], _shared_cast),
         Fault("int32_slice_into_a_rescale", "5.2.0", ["rescale"], _sliced_int32),
         Fault("add_of_whole_scales", "5.2.0", ["add", "sub"], _whole_scales),
