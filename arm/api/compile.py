@@ -24,7 +24,7 @@ from arm.compiler.pipeline import Compiled, compile_program
 from arm.compiler.quantization.for_logits import Goal
 from arm.compiler.samples.selection import trial_of
 from arm.formats.pte_writer import write_pte
-from arm.frontend.files import ImageFormat
+from arm.frontend.files import RAW_PIXELS, ImageFormat
 from arm.frontend.models import by_method
 from arm.frontend.pretrained.hub import Pretrained
 from arm.frontend.pretrained.processor import CHECKSUM
@@ -125,6 +125,9 @@ def _build(
     if stand_ins := source.stand_in_samples():
         options = replace(options, quantize=options.target.integers)
         samples |= {name: Samples.of(*stand_ins[name]) for name in samples.keys() - given if signatures[name].is_noise}
+        for method, scales in source.scales.items():
+            notes += concerns.about_calibration(samples[method], signatures[method]) if scales.lacks_ranges else ()
+            notes += concerns.about_own_scales(options, scales)
     elif options.quantize:
         source.check_weights()
         for method, signature in signatures.items():
@@ -179,7 +182,9 @@ def _build_for_task(source: Source, task: Task, request: Request, progress: Prog
 
 
 def _pte(source: Source, compiled: Compiled, options: Options) -> bytes:
-    facts = {CHECKSUM: zlib.crc32(source.processor.packed)} if isinstance(source, Pretrained) else None
+    facts = {CHECKSUM: zlib.crc32(source.processor.packed)} if isinstance(source, Pretrained) else {}
+    if any(any(scales.inputs) for scales in source.scales.values()):
+        facts[RAW_PIXELS] = 1
     return write_pte(compiled.program, options, facts)
 
 
@@ -196,7 +201,10 @@ def _report(source: Source, compiled: Compiled, pte: bytes, options: Options, no
 
 
 def _load(source: Source, request: Request, what: str) -> dict[str, Samples]:
-    given = by_method(getattr(request, what), source.signatures, what).items()
+    """Files, which are all that a command can give, are for the default method."""
+    data = getattr(request, what)
+    is_files = isinstance(data, list) and bool(data) and all(isinstance(each, os.PathLike) for each in data)
+    given = by_method({next(iter(source.signatures)): data} if is_files else data, source.signatures, what).items()
     return {name: source.samples(data, name, request.images, what) for name, data in given}
 
 

@@ -60,7 +60,8 @@ class Result:
 
     def run(self, *inputs: Any, engine: str = "builtin") -> list[Tensor]:
         """One call of the default method from the first state. Takes and gives floats, whatever `io` is."""
-        sample = only_sample(next(iter(self.source.signatures.values())).samples(inputs, "the input"), "the input")
+        signature = next(iter(self.source.signatures.values()))
+        sample = inputs if any(signature.quants) else only_sample(signature.samples(inputs, "the input"), "the input")
         return list(Session(self, engine).run(*sample))
 
     @cached_property
@@ -75,7 +76,7 @@ class Result:
     @property
     def exported(self) -> ExportedProgram:
         if not isinstance(self.source, TorchSource) or len(self.source.exported) > 1:
-            raise InputError("That file can be made only of a PyTorch model with one method.")
+            raise InputError("An ETRecord or a .pt2 needs a model that torch.export makes into one method.")
         return next(iter(self.source.exported.values()))
 
     def encode(self, method: str, inputs: Sequence[Tensor]) -> list[Tensor]:

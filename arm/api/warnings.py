@@ -10,6 +10,7 @@ from arm.compiler.backends.ethos_u.vela_config import load_config
 from arm.frontend.files import ImageFormat
 from arm.frontend.samples import Samples
 from arm.frontend.signature import Signature
+from arm.frontend.source import Scales
 from arm.ir.graph import Node, Value
 from arm.ir.interpreter import evaluate
 from arm.ir.program import CONVERTS_UNITS, Method
@@ -36,6 +37,13 @@ def about_calibration(samples: Samples, signature: Signature) -> Iterator[str]:
         yield f"Calibrated on one example, so inputs outside its range will be clipped. {fix}"
     elif not samples.vary and signature.names:
         yield f"All {len(samples)} calibration samples are the same, which is no better than one example. {fix}"
+
+
+def about_own_scales(options: Options, scales: Scales) -> Iterator[str]:
+    if options.io != "float" and any((*scales.inputs, *scales.outputs)):
+        yield "--io does not change the inputs and outputs that the file has as integers."
+    if options.precision not in ("auto", "a8w8") or options.module_precision:
+        yield "--precision and --module_precision do not change the layers that the file has quantized."
 
 
 def _in_units(value: Value, users: Mapping[Value, Sequence[Node]]) -> list[Node]:
@@ -89,7 +97,7 @@ def about_clipping(test: Samples, calibration: Samples, signature: Signature, me
 
 
 def about_images(images: ImageFormat) -> Iterator[str]:
-    if (images.mean, images.std) == (ImageFormat.mean, ImageFormat.std):
+    if images.is_default:
         yield f"Images are {images}. If training normalised them, give --image_mean and --image_std."
 
 

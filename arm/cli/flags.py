@@ -39,7 +39,8 @@ def add_compile_flags(parser: Parser) -> None:
     data: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
 
     add = parser.add_argument_group("model and data").add_argument
-    kinds = "file.py, file.py:name, a .pt2, a pickled .pt, hf:NAME, a Hugging Face folder, or a built-in name"
+    kinds = "file.py, file.py:name, a .pt2, .tflite or .onnx file, TorchScript, a pickled .pt, hf:NAME, a Hugging Face"
+    kinds += " folder, or a built-in name"
     add("-m", "--model_name", metavar="MODEL", help=kinds)
     add("--model_input", metavar="INPUT", help="the example input: a variable's name, or a data file")
     add("--calibration_data", **data, help="arrays, CSV, images, sound or text, or folders (default: the example)")

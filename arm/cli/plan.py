@@ -80,7 +80,8 @@ def check_outputs(args: argparse.Namespace, outputs: list[Path | None], model: P
 
 
 def image_format(args: argparse.Namespace) -> ImageFormat:
-    return ImageFormat(args.image_resize, args.image_mean or ImageFormat.mean, args.image_std or ImageFormat.std)
+    mean, std = args.image_mean, args.image_std
+    return ImageFormat(args.image_resize, mean or ImageFormat.mean, std or ImageFormat.std, bool(mean or std))
 
 
 def _request(args: argparse.Namespace) -> Request:

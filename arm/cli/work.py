@@ -31,7 +31,7 @@ from arm.formats.needs import ETHOS_U, needs
 from arm.formats.pte_reader import read_constant
 from arm.frontend.arrays import first_line
 from arm.frontend.data import DataFiles
-from arm.frontend.files import kind_of, model_stem, processor_path
+from arm.frontend.files import IMPORTERS, RAW_PIXELS, kind_of, model_stem, processor_path
 from arm.frontend.pretrained.encoders import only_input
 from arm.frontend.pretrained.generation import generate, transcribe
 from arm.frontend.pretrained.processor import CHECKSUM, Processor
@@ -117,12 +117,14 @@ def _compiled(plan: Plan) -> Iterator[Result]:
     """Compiles and writes. The user's modules can be imported for as long as the context lasts."""
     _load_library(plan.args.so_library)
     show_progress("loading the model")
-    example = plan.args.model_input
+    example, method = plan.args.model_input, getattr(plan.args, "method", None)
+    if example and method not in (None, "forward") and Path(plan.args.model_name).suffix.lower() in IMPORTERS:
+        example = {method: example}
     with opened(plan.args.model_name, example, plan.request) as source:
         with drafting(plan.request.options) as draft:
             request = replace(plan.request, options=draft.options)
             result = build(source, request, show_progress)
-            method_name(result.job.program, getattr(plan.args, "method", None))
+            method_name(result.job.program, method)
             draft.has_failed = bool(result.failure)
             _write_outputs(plan, result)
         yield result
@@ -161,7 +163,7 @@ def _intermediates(folder: Path, plan: Plan, result: Result) -> dict[Path, bytes
     with _or_warn(result, plan.args.intermediates / exported.name):
         files[exported] = _saved(torch.export.save, result.exported)
     if plan.program.suffix.lower() == ".bpte":
-        inputs, outputs = vars(result.example_call("forward")).values()
+        inputs, outputs = vars(result.example_call(method_name(result.job.program, None))).values()
         files[folder / "input_0.pt"] = _saved(torch.save, tuple(inputs))
         files[folder / "output_ref_0.pt"] = _saved(torch.save, outputs[0] if len(outputs) == 1 else tuple(outputs))
     return files
@@ -203,7 +205,8 @@ def _given_input(job: Job, method: Method, args: argparse.Namespace, report: Rep
     if kind_of(path) in ("tensors", "raw"):
         with suppress(InputError):
             return read(is_raw=True)
-    return read(is_raw=False)
+    takes_pixels = kind_of(path) == "image" and image_format(args).is_default and read_constant(job.pte, RAW_PIXELS)
+    return read(is_raw=bool(takes_pixels))
 
 
 def _gives_text(job: Job, args: argparse.Namespace) -> bool:

@@ -80,8 +80,8 @@ class DataFiles:
         if kind == "raw":
             return read_raw(path, self.signature.examples)
         if kind == "image":
-            is_raw = (self.images.mean, self.images.std) == (ImageFormat.mean, ImageFormat.std)
-            return read_images(path, (self.signature if is_raw else self.signature.in_floats).examples[0], self.images)
+            signature = self.signature if self.images.is_default else self.signature.in_floats
+            return read_images(path, signature.examples[0], self.images)
         if kind == "sound":
             return [read_sound(path, self.signature.in_floats, self._rate)]
         try:

@@ -25,6 +25,7 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 MODEL_SUFFIXES = (".py", ".pt2", ".pt", ".pth", ".jit")
 # For each suffix, the name of its folder in arm/frontend and of the extra that it needs.
 IMPORTERS = {".onnx": "onnx", ".tflite": "tflite"}
+RAW_PIXELS = "image.raw_pixels"  # The constant method of a program whose integer inputs take pixels as they are.
 HUB_PREFIX = "hf:"
 MAX_MODEL_BYTES = 2 << 30
 MAX_DATA_BYTES = 16 << 30
@@ -41,6 +42,11 @@ class ImageFormat:
     resize: Literal["crop", "stretch"] = "crop"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    is_stated: bool = False  # That mean and std are meant, even if they are the defaults.
+
+    @property
+    def is_default(self) -> bool:
+        return not self.is_stated and (self.mean, self.std) == (ImageFormat.mean, ImageFormat.std)
 
     def __str__(self) -> str:
         resize = "scaled and cropped at the centre" if self.resize == "crop" else "stretched"

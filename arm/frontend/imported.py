@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +144,7 @@ class ImportedSource:
 
     def _made_up_example(self, port: Port, given: tuple[int, ...] | None) -> Tensor:
         """A dynamic size is the example's, or else the file's usual one. A dynamic batch is 1."""
+        given = (1, *given) if given is not None and len(given) == len(port.shape) - 1 else given
         sizes = given if given is not None and len(given) == len(port.shape) else port.usual or (1,)
         if None in port.shape[len(sizes) :]:
             declared = ", ".join("?" if size is None else str(size) for size in port.shape)
@@ -171,7 +173,8 @@ class ImportedSource:
             return class_count(call(self.signatures[method].examples, method))
 
     def module_paths(self) -> list[str]:
-        return [node.origin.module for node in self._whole.union().nodes]
+        paths = dict.fromkeys(node.origin.module for node in self._whole.union().nodes)
+        return [parent for path in paths for parent in accumulate(path.split("."), "{}.{}".format)]
 
     @torch.inference_mode()
     def trace(self, keep: Keep, warn: Callable[[str], None]) -> Program:
@@ -206,8 +209,11 @@ class ImportedSource:
     def scales(self) -> dict[str, Scales]:
         found = {}
         for name, method in self._whole.methods.items():
-            inputs = [_quant_of(_converter(x, method.graph), _DEQUANTIZE) for x in method.inputs]
-            found[name] = Scales(inputs, [_quant_of(y.node, _QUANTIZE) for y in method.outputs])
+            read = {x: _quant_of(_converter(x, method.graph), _DEQUANTIZE) for x in (*method.inputs, *method.outputs)}
+            inputs = [read[x] for x in method.inputs]
+            outputs = [_quant_of(y.node, _QUANTIZE) or read[y] for y in method.outputs]
+            floats = (x for x in method.inputs if x.dtype.is_floating_point)
+            found[name] = Scales(inputs, outputs, any(_converter(x, method.graph) is None for x in floats))
         return found
 
     def stand_in_samples(self) -> dict[str, list[Inputs]] | None:

@@ -165,7 +165,12 @@ def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
 def _fit(tensor: torch.Tensor, example: torch.Tensor, what: str, quant: Quant | None) -> torch.Tensor:
     if quant and tensor.is_floating_point():
         check_finite(tensor, what)
-        tensor = quantized(tensor, quant, example.dtype)
+        floats, tensor = tensor, quantized(tensor, quant, example.dtype)
+        ends = torch.iinfo(example.dtype)
+        low, high = ((end - quant.zero_point) * quant.scale for end in (ends.min, ends.max))
+        if ((floats - floats.clamp(low, high)).abs() > high - low).float().mean() > 0.5:
+            cause = f"{what} goes from {floats.min():.4g} to {floats.max():.4g}, far beyond the input's range"
+            raise InputError(f"{cause} of {low:.4g} to {high:.4g}. Scale it as for training, or give its integers.")
     fitted = torch.empty_like(example).copy_(tensor.reshape(example.shape))
     given, wanted = dtype_name(tensor.dtype), dtype_name(example.dtype)
     if tensor.is_floating_point() != example.is_floating_point():

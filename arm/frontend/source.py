@@ -23,6 +23,7 @@ class Scales(NamedTuple):
 
     inputs: Sequence[Quant | None]
     outputs: Sequence[Quant | None]
+    lacks_ranges: bool  # It computes with a float input before it quantizes that.
 
 
 class Source(Protocol):

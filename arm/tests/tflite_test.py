@@ -13,6 +13,8 @@ from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
 import arm
+import arm.aot_compiler
+import arm.run
 from arm.api.request import Request, resolve_options
 from arm.api.sources import opened
 from arm.base.errors import CheckError, InputError
@@ -58,6 +60,58 @@ def test_data_for_integer_inputs_may_be_integers_floats_or_images(tmp_path):
         result = arm.compile(path, data, test_data=data, images=images)
         assert torch.equal(result.source.signatures["forward"].examples[0], x)
         assert torch.equal(next(iter(result.samples["forward"]))[0], x)
+
+
+def test_a_result_gives_floats_for_floats_unless_they_are_in_other_units(tmp_path):
+    result, x = arm.compile(small().save(tmp_path)), torch.randn(1, 8, 8, 3)
+    assert torch.equal(result.run(x)[0], arm.Session(result).run(x)[0]) and result.run(x)[0].is_floating_point()
+    with pytest.raises(InputError, match="far beyond the input's range"):
+        arm.compile(tmp_path / "net.tflite", test_data=torch.rand(1, 8, 8, 3) * 255)
+
+
+def outputs_of(folder, *arguments):
+    assert arm.run.main([*map(str, arguments), "--engine=simulator", f"--outputs={folder}/out.npz"]) == 0
+    return np.load(folder / "out.npz")["output_0"]
+
+
+def test_an_image_is_the_same_for_the_file_and_for_its_program(tmp_path):
+    arm.compile(path := small().save(tmp_path)).save(program := tmp_path / "net.pte")
+    Image.fromarray((integers(8, 8, 3).int() + 128).byte().numpy()).save(picture := tmp_path / "x.png")
+    found = []
+    for flags in (["--model_input", picture], ["--model_input", picture, "--image_std=1"]):
+        found.append(outputs_of(tmp_path, program, *flags))
+        direct = outputs_of(tmp_path, "-m", path, "-d", "-o", tmp_path / "again.pte", *flags)
+        assert np.array_equal(direct, found[-1])
+    assert not np.array_equal(*found)
+
+
+def test_the_commands_take_a_file_with_several_signatures(tmp_path):
+    first = Net()
+    second = first.subgraph()
+    first.gives(first.op("RELU", first.input(1, 8)), "1st")
+    second.gives(second.op("NEG", second.input(1, 8)), "second")
+    np.save(data := tmp_path / "x.npy", x := np.linspace(-3, 3, 8, dtype=np.float32)[None])
+    flags = "-m", first.save(tmp_path), "-q", "-d", "--calibration_data", data
+    given = "--method=second", "--model_input", data, "-o", tmp_path / "net.pte"
+    assert np.allclose(outputs_of(tmp_path, *flags, *given), -x, atol=0.05)
+    assert arm.aot_compiler.main([*map(str, flags), "--bundleio", f"-o={tmp_path}/a.bpte", f"-i={tmp_path}/i"]) == 0
+
+
+def test_a_float_step_before_the_scales_needs_calibration(tmp_path):
+    net = Net()
+    rounded = net.op("QUANTIZE", net.op("TANH", net.input(1, 64)), out={"dtype": "int8", "scale": 1 / 127, "zero": 0})
+    with pytest.warns(UserWarning, match="Calibrated on noise"):
+        arm.compile(net.gives(rounded).save(tmp_path))
+
+
+def test_an_input_that_is_an_output_too_keeps_its_scale(tmp_path):
+    x = (net := Net(INT8)).input(1, 8)
+    assert arm.compile(net.gives([net.op("RELU", x), x]).save(tmp_path)).report["output_sqnr_db"][1] == 99
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_uint8_about_128(target, tmp_path):
+    assert arm.compile(small(("uint8", 0.05, 128)).save(tmp_path), None, target).report["sqnr_db"] > 40
 
 
 def test_a_float_file_without_data_says_that_it_was_calibrated_on_noise(tmp_path):

@@ -119,7 +119,7 @@ def _external(tensor: TensorProto, size: int, folder: Path, what: str) -> bytes:
             fix = "Copy the model and its data into one folder, as files and not as links."
             raise InputError(f"{what} has its data in {location}, which is outside the model's folder. {fix}")
         if not file.is_file():
-            raise InputError(f"{what} has its data in {location}, which is missing. Copy it to {folder}.")
+            raise InputError(f"{what} has its data in {location}, which is missing. Copy it beside the model.")
         offset = int(fields.get("offset", 0))
         if int(fields.get("length", size)) != size or not 0 <= offset <= file.stat().st_size - size:
             raise InputError(f"{what} has {size:,} bytes, which {location} lacks. It is truncated: copy it again.")

@@ -30,7 +30,7 @@ class TfliteFile(ImportedFile):
     def __init__(self, name: str, content: bytes) -> None:
         self.name, self.content = name, content
         self.graphs, entries = parse(name, content)
-        self.entries = {re.sub(r"\W", "_", each.key or "forward", flags=re.ASCII): each for each in entries}
+        self.entries = {re.sub(r"\W|^(?=\d)", "_", each.key or "forward", flags=re.ASCII): each for each in entries}
         if len(self.entries) < len(entries):
             raise InputError(f"{name}: two of its signatures would give their methods one name. Rename one.")
         self.operators = [op for graph in self.graphs for op in graph.operators]
