@@ -3,6 +3,7 @@
 import copy
 import json
 from contextlib import contextmanager
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -325,6 +326,7 @@ class Imported:
     """A source that is no PyTorch model: tanh(x) + x."""
 
     name, signatures = "imported", {"forward": Signature(("x",), (torch.linspace(-2, 2, 64),))}
+    scales = MappingProxyType({})
 
     def trace(self, keep, warn):
         b, x = Builder(None), Value((64,), torch.float32)

@@ -201,7 +201,8 @@ def test_a_qdq_file_keeps_its_scales_and_needs_no_data(path, options, target):
 
 def test_a_partly_quantized_file_asks_for_data_and_uses_it(path):
     x = quantized(path, op_types_to_quantize=["Gemm"])
-    assert "no scale for the input of /0/Conv" in arm.compile(path, None, U55).report["warnings"][0]
+    noise, unscaled = arm.compile(path, None, U55).report["warnings"][:2]
+    assert "Calibrated on noise" in noise and "no scale for the input of /0/Conv" in unscaled
     assert arm.compile(path, None, U55, calibration_data=x[:6], test_data=x[6:]).report["sqnr_db"] > 25
 
 

@@ -418,9 +418,9 @@ def test_a_fault_while_writing_leaves_the_previous_files(aot, monkeypatch, fault
 
 
 def test_the_check_notices_a_wrong_file(aot, monkeypatch):
-    def swap_the_inputs(program, options):
+    def swap_the_inputs(program, *rest):
         program.default.graph.inputs.reverse()
-        return write(program, options)
+        return write(program, *rest)
 
     write = api.write_pte
     monkeypatch.setattr(api, "write_pte", swap_the_inputs)
