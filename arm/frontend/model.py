@@ -52,7 +52,7 @@ class Model:
     @cached_property
     def signature(self) -> Signature:
         if isinstance(self.source, torch.jit.ScriptModule):
-            names = [formal.name for formal in self.source.forward.schema.arguments[1:]]
+            names = [formal.name for formal in cast(Any, self.source).forward.schema.arguments[1:]]
         elif isinstance(self.source, torch.nn.Module):
             formals = inspect.signature(self.source.forward).parameters.values()
             names = [p.name for p in formals if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

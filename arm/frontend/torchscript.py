@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.jit import ScriptModule
+from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -42,7 +43,7 @@ def is_torchscript(path: Path) -> bool:
 def load(path: Path) -> ScriptModule:
     check_file(path, MAX_MODEL_BYTES)
     try:
-        module: ScriptModule = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+        module: ScriptModule = torch.jit.load(path, map_location="cpu")
     except Exception as error:
         fix = "If it is truncated, save it again. If it has custom operators, give --so_library."
         raise InputError(f"{path}: it does not load as TorchScript ({_cause(error)}). {fix}") from error
@@ -54,8 +55,9 @@ class TorchScriptFile(ImportedFile):
         """`given` is the arguments of a call, or a file with them. The module itself is never run."""
         if not hasattr(module, "forward"):
             raise InputError(f"{name}: it has no method forward. Script a module that has one.")
-        self.name, self.module = name, copy.deepcopy(module).eval()
-        kinds = {node.kind() for node in _nodes(self.module.forward.inlined_graph)}
+        self.name = name
+        self.module: Any = copy.deepcopy(module).eval()
+        kinds = {node.kind() for node in _nodes(self.module.inlined_graph)}
         unknown = [kind for kind in kinds if not kind.startswith(("aten::", "prim::")) or kind in _READS_MEMORY]
         refuse_unknown(name, unknown, "Save a float model that has only PyTorch's own operators.")
         self.call = in_model_precision(Model(name, self.module, self._arguments(given), {}))
@@ -81,7 +83,7 @@ class TorchScriptFile(ImportedFile):
         return {"forward": [Port(name, tuple(x.shape), x.dtype) for name, x in pairs]}
 
     def _call(self, module: ScriptModule, inputs: Inputs) -> list[Tensor]:
-        with torch.jit.optimized_execution(False), torch.no_grad():  # It would fuse operators into its own.
+        with optimized_execution(False), torch.no_grad():  # It would fuse operators into its own.
             return tensors_in(module(*self.call.arguments(inputs)[0]))
 
     def _find_states(self) -> dict[str, Tensor]:
@@ -119,7 +121,7 @@ class TorchScriptFile(ImportedFile):
 
     def _copy_with(self, states: Mapping[str, Tensor]) -> ScriptModule:
         with torch.utils._python_dispatch._disable_current_modes():
-            module = copy.deepcopy(self.module)
+            module: ScriptModule = copy.deepcopy(self.module)
         for name, tensor in states.items():
             owner, _, attribute = name.rpartition(".")
             dict(module.named_modules())[owner]._c.setattr(attribute, tensor)

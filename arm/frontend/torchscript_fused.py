@@ -49,7 +49,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         hidden = F.linear(y, *layers[:2])
         return F.linear(F.gelu(hidden) if uses_gelu else hidden.relu(), *layers[2:])
 
-    for block, weight, bias in ((attend, *norms[:2]), (feed_forward, *norms[2:])):
+    for block, (weight, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norms_first:
             x = x + block(F.layer_norm(x, (width,), weight, bias, eps))
         else:
